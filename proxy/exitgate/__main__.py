@@ -1,0 +1,3 @@
+from exitgate.cli.main import main
+
+main()

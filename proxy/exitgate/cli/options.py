@@ -1,0 +1,56 @@
+"""Options that several commands share. Each has an `EXITGATE_*` variable."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _default_state() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "exitgate"
+
+
+def option(*names: str, **settings: Any) -> Decorator:
+    """`click.option`, with the variable that goes with its long name."""
+    flag = next(name for name in names if name.startswith("--"))
+    variable = "EXITGATE_" + flag[2:].upper().replace("-", "_")
+    return click.option(*names, envvar=variable, show_envvar=True, **settings)
+
+
+def policy(*, required: bool = True) -> Decorator:
+    # No default: a sandbox could plant a file of that name.
+    return option(
+        "-p",
+        "--policy",
+        "policy_file",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        required=required,
+        help="The policy file.",
+    )
+
+
+state = option(
+    "--state",
+    "state_dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=_default_state,
+    metavar="DIR",
+    help="Where the CA and the placeholder key are kept.  [default: ~/.local/state/exitgate]",
+)
+audit = option(
+    "--audit",
+    "audit_file",
+    type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
+    metavar="FILE",
+    help="The audit log.  [default: audit.jsonl in the state directory]",
+)
+report_only = option(
+    "--report-only",
+    is_flag=True,
+    help="Let through, and log, what no rule allows. Deny rules and all other checks still hold.",
+)

@@ -1,0 +1,1 @@
+"""Secrets: where they come from, their placeholders, putting them in and masking them out."""

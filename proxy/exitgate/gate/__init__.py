@@ -1,0 +1,1 @@
+"""The mitmproxy addon. `addon.Gate` holds the whole way of a request."""

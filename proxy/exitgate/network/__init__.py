@@ -1,0 +1,1 @@
+"""The resolver, the address guard and the certificate authority."""

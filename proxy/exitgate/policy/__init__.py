@@ -1,0 +1,1 @@
+"""The policy file: its model, loading, matching and decisions. Decisions are pure."""

@@ -1,0 +1,53 @@
+"""Why the gate refuses a request. The names are public: they appear in replies and in the log."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """In order of precedence: the first that applies is given."""
+
+    UNKNOWN_CLIENT = "unknown_client"
+    BAD_REQUEST = "bad_request"
+    TOO_LARGE = "too_large"
+    HOST_MISMATCH = "host_mismatch"
+    DENIED_BY_RULE = "denied_by_rule"
+    HOST_NOT_ALLOWED = "host_not_allowed"
+    REQUEST_NOT_ALLOWED = "request_not_allowed"
+    SECRET_NOT_ALLOWED = "secret_not_allowed"
+    FOREIGN_CREDENTIAL = "foreign_credential"
+    RATE_LIMITED = "rate_limited"
+    APPROVAL_DENIED = "approval_denied"
+    APPROVAL_TIMEOUT = "approval_timeout"
+    PRIVATE_ADDRESS = "private_address"
+    SECRET_UNAVAILABLE = "secret_unavailable"
+    AUDIT_UNAVAILABLE = "audit_unavailable"
+    UPSTREAM_ERROR = "upstream_error"
+    INTERNAL_ERROR = "internal_error"
+
+
+_STATUS = {
+    Reason.UNKNOWN_CLIENT: 407,
+    Reason.BAD_REQUEST: 400,
+    Reason.TOO_LARGE: 413,
+    Reason.RATE_LIMITED: 429,
+    Reason.SECRET_UNAVAILABLE: 503,
+    Reason.AUDIT_UNAVAILABLE: 503,
+    Reason.UPSTREAM_ERROR: 502,
+    Reason.INTERNAL_ERROR: 500,
+}
+
+
+class Refusal(Exception):
+    """Raised by any stage of the gate to end a request.
+
+    `why` is a sentence or two, and `mend` holds the policy lines that would allow the request, if any would.
+    Both reach the sandbox, and `why` reaches the log: they never quote a header value, a query value, a
+    body or anything that an origin sent.
+    """
+
+    def __init__(self, reason: Reason, why: str, *, mend: str = "", status: int | None = None) -> None:
+        super().__init__(why)
+        self.reason = reason
+        self.why = why
+        self.mend = mend
+        self.status = status or _STATUS.get(reason, 403)

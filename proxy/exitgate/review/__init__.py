@@ -1,0 +1,1 @@
+"""Whatever reads audit logs."""
