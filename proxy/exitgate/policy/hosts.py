@@ -1,6 +1,8 @@
 """The one place where host names are normalised. Matchers take only what comes out of here."""
 
+import re
 from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address
 from typing import Literal, NewType
 
 Host = NewType("Host", str)
@@ -8,6 +10,17 @@ Host = NewType("Host", str)
 
 Scheme = Literal["http", "https", "tcp"]
 DEFAULT_PORTS: dict[str, int] = {"http": 80, "https": 443}
+MAX_NAME = 253
+
+_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*+([a-z0-9_-]{1,63})")
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_STRAY = re.compile(r"[^a-z0-9_.-]")
+_AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:\[\]]*)(?::([^:]*))?")
+_PORT = re.compile(r"[0-9]{1,5}")
+
+
+class BadHost(ValueError):
+    """The message says why, and quotes no more than a short, escaped piece of the input."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +36,92 @@ class Target:
         """As a Host header spells it: IPv6 in brackets, and no default port."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         return host if self.port == DEFAULT_PORTS.get(self.scheme) else f"{host}:{self.port}"
+
+
+def normalise_host(text: str) -> Host:
+    """Refuses whatever two resolvers could take for different hosts."""
+    if len(text) > 4 * MAX_NAME:
+        raise BadHost(f"a host name has at most {MAX_NAME} characters")
+    if "@" in text:
+        raise BadHost("a host cannot hold a user name or password")
+    if ":" in text:
+        return _ipv6(text)
+    name = (text.lower() if text.isascii() else _punycode(text)).removesuffix(".")
+    match = _NAME.fullmatch(name)
+    if match is None or len(name) > MAX_NAME:
+        raise BadHost(f"{_piece(text)} is not a host name: {_flaw(name)}")
+    return _ipv4(name) if _NUMBER.fullmatch(match[1]) else Host(name)
+
+
+def split_authority(text: str) -> tuple[str, int | None]:
+    """The host as written, and the port if there is one."""
+    if "@" in text:
+        raise BadHost("a host cannot hold a user name or password")
+    match = _AUTHORITY.fullmatch(text)
+    if match is None:
+        raise BadHost(f"{_piece(text)} is not HOST or HOST:PORT (an IPv6 address goes in brackets)")
+    host, port = match.groups()
+    if port is None:
+        return host, None
+    if not _PORT.fullmatch(port) or not 0 < int(port) < 65536:
+        raise BadHost(f"the port {_piece(port)} is not a number from 1 to 65535")
+    return host, int(port)
+
+
+def parse_authority(text: str, scheme: Scheme, default_port: int | None = None) -> Target:
+    """Reads `host[:port]`. With no port, `default_port` stands in, and then the scheme's own."""
+    host, port = split_authority(text)
+    port = port or default_port or DEFAULT_PORTS.get(scheme)
+    if port is None:
+        raise BadHost(f"{_piece(text)} names no port: write HOST:PORT")
+    return Target(scheme, normalise_host(host), port)
+
+
+def address_of(host: Host) -> IPv4Address | IPv6Address | None:
+    if ":" in host:
+        return IPv6Address(host)
+    return IPv4Address(host) if host.rpartition(".")[2].isdigit() else None
+
+
+def _ipv4(name: str) -> Host:
+    try:
+        return Host(str(IPv4Address(name)))
+    except ValueError:
+        raise BadHost(
+            f"{_piece(name)} ends in a number but is not an IPv4 address in its usual form "
+            "(four decimal numbers, with no leading zeros)"
+        ) from None
+
+
+def _ipv6(text: str) -> Host:
+    if "%" in text:
+        raise BadHost(f"{_piece(text)} holds '%': zone ids and percent-encoding are not accepted")
+    try:
+        address = IPv6Address(text[1:-1] if text[0] + text[-1] == "[]" else text)
+    except ValueError:
+        raise BadHost(f"{_piece(text)} is neither a host name nor an IPv6 address") from None
+    # A mapped address reaches the IPv4 host, so it must meet the same rules.
+    return Host(str(address.ipv4_mapped or address))
+
+
+def _punycode(text: str) -> str:
+    import idna
+
+    try:
+        # Label by label, because idna.encode refuses the underscores that real names have.
+        labels = idna.uts46_remap(text, std3_rules=False).split(".")
+        return ".".join(label if label.isascii() else idna.alabel(label).decode() for label in labels)
+    except ValueError:
+        raise BadHost(f"{_piece(text)} is not a valid international host name") from None
+
+
+def _flaw(name: str) -> str:
+    if stray := _STRAY.search(name):
+        return f"it holds {stray[0]!r}"
+    if "" in name.split("."):
+        return "it has an empty label" if name else "it is empty"
+    return f"a name has at most {MAX_NAME} characters, and a label 63"
+
+
+def _piece(text: str) -> str:
+    return ascii(text[:60]) + ("..." if len(text) > 60 else "")

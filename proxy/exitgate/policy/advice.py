@@ -1,0 +1,133 @@
+"""Why a request was refused, and the policy lines that would allow it.
+
+Both reach the sandbox. They name files by base name only, and whatever the request held stays text.
+"""
+
+import json
+import re
+from itertools import count
+
+from exitgate.policy.decide import Decision, Request
+from exitgate.policy.entries import HostEntry
+from exitgate.policy.hosts import Target
+from exitgate.policy.policy import Binding, Policy
+from exitgate.policy.problems import quote
+from exitgate.policy.readings import canonical, readings, spell
+from exitgate.policy.route import Route
+from exitgate.policy.rules import METHODS, Rule
+from exitgate.reasons import Reason
+
+MAX_ADVISED_PATH = 2048
+
+
+def why(request: Request, decision: Decision) -> str:
+    if decision.service is None:
+        return _unlisted(request.target, decision.listed_as)
+    service = f"service {quote(decision.service.name)}"
+    if decision.reason is Reason.REQUEST_NOT_ALLOWED:
+        return f"No rule of {service} allows {_named(request)}.{_reading(request, decision)}"
+    rule = _cited(decision)
+    verb = {"deny": "denies", "ask": "needs a person's approval for", "allow": "allows"}[decision.verdict]
+    return f"{rule} of {service} {verb} {_named(request)}.{_reading(request, decision)}"
+
+
+def mend(policy: Policy, request: Request, decision: Decision) -> str:
+    """Lines to merge into the policy, or "" when adding lines cannot allow this request and no more."""
+    if decision.reason not in (Reason.HOST_NOT_ALLOWED, Reason.REQUEST_NOT_ALLOWED):
+        return ""
+    target = request.target
+    tcp = target.scheme == "tcp"
+    on_port = [b for b in policy.bindings(target.host) if b.entry.port == target.port]
+    rivals = [b for b in on_port if b.service.tcp != tcp]
+    rule = "all" if tcp else _rule_for(request)
+    if rule is None or any(b.entry.host or b.service.secrets for b in rivals):
+        return ""
+    allow = f"    allow: [{_text(rule)}]"
+    if owner := _owner([b for b in on_port if b.entry.serves(target) and not b.service.only_denies]):
+        scope = "" if _is_single(owner) else ", for all of its hosts"
+        return f"services:\n  {_text(owner.service.name)}:  # add to this service{scope}\n{allow}\n"
+    entry = HostEntry(target.host, target.scheme, target.port)
+    lines = ["services:", f"  {_text(_new_name(policy, target))}:", f"    hosts: [{_text(str(entry))}]"]
+    return "\n".join([*lines, *(["    tcp: true"] if tcp else []), allow, ""])
+
+
+def _unlisted(target: Target, listed_as: tuple[HostEntry, ...]) -> str:
+    if not listed_as:
+        return f"No service in the policy allows the host {target.host}."
+    places = dict.fromkeys(f"{entry.scheme} on port {entry.port}" for entry in listed_as)
+    return (
+        f"No service in the policy allows {target.host} over {target.scheme} on port {target.port}. "
+        f"It is listed only for {', '.join(list(places)[:5])}."
+    )
+
+
+def _cited(decision: Decision) -> str:
+    assert decision.service is not None
+    own: tuple[Rule, ...] = getattr(decision.service, decision.verdict)
+    rule = next((rule for rule in decision.rules if rule in own), decision.rules[0])
+    place = f" ({rule.file.name}:{rule.line})" if rule.file else ""
+    return f"The rule {quote(rule.text)}{place}"
+
+
+def _named(request: Request) -> str:
+    if request.target.scheme == "tcp":
+        return f"a raw tunnel to {request.target.authority}"
+    return f"this {_method(request.methods[0])} request to {request.target.authority}"
+
+
+def _reading(request: Request, decision: Decision) -> str:
+    if decision.refused is None:
+        return ""
+    if request.target.scheme == "tcp":
+        return " The gate cannot see inside a tunnel, so any deny rule for its host and port closes it."
+    method, path = decision.refused
+    if path is None:
+        return " Its path can be read in too many ways to judge each one."
+    if path not in (request.path, canonical(request.path)):
+        # Cut in the middle, a placeholder or a secret in the path would no longer be recognised and masked.
+        shown = spell(path) if len(path) <= MAX_ADVISED_PATH else "another path"
+        return f" An origin may read it as {_method(method)} {shown}, and every reading must pass."
+    if method != request.methods[0]:
+        return f" It carries a method override, so it is also judged as {_method(method)}."
+    return ""
+
+
+def _method(method: str) -> str:
+    """An override is a header's or a query's value, which a denial must not repeat."""
+    return method if method in METHODS else "(unknown method)"
+
+
+def _rule_for(request: Request) -> str | None:
+    path, methods = request.path, request.methods
+    if path == "*":
+        return "OPTIONS *" if methods == ["OPTIONS"] else None
+    if not METHODS.issuperset(methods) or not path.startswith("/") or len(path) > MAX_ADVISED_PATH:
+        return None
+    return f"{','.join(methods)} {spell(canonical(path))}" if readings(path) else None
+
+
+def _owner(serving: list[Binding]) -> Binding | None:
+    """The service to add the rule to, unless one of its own would be narrower and work as well."""
+    if not serving:
+        return None
+    peers = [b for b in serving if b.entry.pattern == serving[0].entry.pattern]
+    best = max(
+        peers, key=lambda b: (bool(b.service.allow), b.service.route != Route(), bool(b.service.secrets))
+    )
+    return best if _is_single(best) or best.service.secrets or best.service.route != Route() else None
+
+
+def _is_single(binding: Binding) -> bool:
+    return len(binding.service.hosts) == 1 and binding.entry.host is not None
+
+
+def _new_name(policy: Policy, target: Target) -> str:
+    stem = re.sub(r"[^a-z0-9]+", "-", target.host)[-60:].strip("-") or "host"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    return next(name for name in names if name not in policy.services)
+
+
+def _text(text: str) -> str:
+    """As a YAML scalar that any YAML reader takes for this text."""
+    plain = re.fullmatch(r"(?!(?:true|false|null|yes|off)$)[a-z][a-z0-9_-]{2,}", text)
+    return text if plain else json.dumps(text, ensure_ascii=False)

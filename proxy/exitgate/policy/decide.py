@@ -1,0 +1,164 @@
+"""The verdict on a request. Pure: no I/O and no clock, and the order of a policy's lines never matters.
+
+Every reading of the request is judged and the strictest verdict stands. A route or a secret is used only
+when the services that own it permit every reading, so an ambiguous path cannot borrow either one.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from exitgate.policy.entries import HostEntry
+from exitgate.policy.hosts import Host, Target
+from exitgate.policy.judge import Judge
+from exitgate.policy.policy import Binding, Policy, Service, Verdict
+from exitgate.policy.request import Request
+from exitgate.policy.route import Route
+from exitgate.policy.rules import Rule
+from exitgate.policy.secrets import SecretSpec
+from exitgate.reasons import Reason
+
+__all__ = ["Decision", "Request", "decide", "is_tcp"]
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    verdict: Verdict
+    reason: Reason | None = None
+    service: Service | None = None
+    rules: tuple[Rule, ...] = ()
+    """Every rule that matched some reading: `deny`, then `ask`, then `allow`, each most specific first."""
+    route: Route = field(default_factory=Route)
+    secrets: frozenset[str] = frozenset()
+    """Those that may go on this very request."""
+    guarded: tuple[SecretSpec, ...] = ()
+    """Those that this host may know: they are masked, and other credentials are refused."""
+    other_credentials: bool = False
+    asked: bool = False
+    """Some reading met an `ask` rule, so report-only must not wave the request through."""
+    refused: tuple[str, str | None] | None = None
+    """The method and path of the reading that was denied. No path if there were too many to judge."""
+    listed_as: tuple[HostEntry, ...] = ()
+    """With `host_not_allowed`: the entries for this name on other ports and schemes."""
+
+
+@dataclass(slots=True)
+class _Hits:
+    """The readings that each service's rules of one kind cover, the most specific service first."""
+
+    rules: list[Rule] = field(default_factory=list)
+    readings: dict[Binding, int] = field(default_factory=dict)
+
+    def add(self, judge: Judge, binding: Binding, rules: Iterable[Rule]) -> None:
+        for rule in rules:
+            covered = judge.covered(rule)
+            if covered and rule.broad:
+                covered &= judge.readings_for(binding.service)
+            if covered:
+                self.rules.append(rule)
+                self.readings[binding] = self.readings.get(binding, 0) | covered
+
+
+def decide(policy: Policy, request: Request) -> Decision:
+    target = request.target
+    named = policy.bindings(target.host)
+    serving = _serving(named, target)
+    judge = Judge(request, (binding.service for binding in named))
+    deny, ask, allow = _hits(judge, named, serving, target)
+    listing = [binding for binding in serving if not binding.service.only_denies]
+    keepers = _keepers(serving) if listing else _keepers(named)
+    denial = Decision(
+        "deny",
+        rules=(*deny.rules, *ask.rules, *allow.rules),
+        route=(listing or serving)[0].route if serving else Route(),
+        guarded=tuple(policy.secrets[name] for name in sorted({n for s in keepers for n in s.secrets})),
+        other_credentials=bool(keepers) and all(_lifts(judge, service) for service in keepers),
+        asked=bool(ask.rules),
+    )
+    for binding, readings in deny.readings.items():
+        return replace(
+            denial, reason=Reason.DENIED_BY_RULE, service=binding.service, refused=judge.first(readings)
+        )
+    if not listing:
+        elsewhere = dict.fromkeys(binding.entry for binding in named if not binding.service.only_denies)
+        return replace(denial, reason=Reason.HOST_NOT_ALLOWED, listed_as=tuple(elsewhere))
+    permits = {b: allow.readings.get(b, 0) | ask.readings.get(b, 0) for b in listing}
+    carrier = next((b for b in listing if permits[b] and not _uncovered(judge, b, permits)), None)
+    if carrier is None:
+        refused = judge.first(
+            _uncovered(judge, next((b for b in listing if permits[b]), listing[0]), permits)
+        )
+        return replace(denial, reason=Reason.REQUEST_NOT_ALLOWED, service=listing[0].service, refused=refused)
+    return replace(
+        denial,
+        verdict="ask" if ask.rules else "allow",
+        service=next(iter(ask.readings), carrier).service,
+        route=carrier.route,
+        secrets=_secrets(judge, permits, carrier.route),
+    )
+
+
+def is_tcp(policy: Policy, host: Host, port: int) -> bool:
+    """Whether a CONNECT there is a raw tunnel. It still has to be decided."""
+    return bool(_serving(policy.bindings(host), Target("tcp", host, port)))
+
+
+def _serving(named: list[Binding], target: Target) -> list[Binding]:
+    """Each service that matches the target, by its most specific entry."""
+    serving = _once(binding for binding in named if binding.entry.serves(target))
+    if serving and target.scheme == "tcp":
+        http = [b for b in named if not b.service.tcp and b.entry.port == target.port]
+        patterns = [binding.entry.pattern for binding in named]
+        rank = patterns.index(serving[0].entry.pattern)
+        if any(b.service.secrets or patterns.index(b.entry.pattern) <= rank for b in http):
+            return []
+    return serving
+
+
+def _hits(judge: Judge, named: list[Binding], serving: list[Binding], target: Target) -> tuple[_Hits, ...]:
+    deny, ask, allow = _Hits(), _Hits(), _Hits()
+    for binding in _once(b for b in named if b.service.deny and b.entry.bars(target)):
+        deny.add(judge, binding, binding.service.deny)
+    asking = serving
+    if serving and target.scheme == "tcp":
+        asking = _once(binding for binding in named if binding.entry.port == target.port)
+    for binding in asking:
+        ask.add(judge, binding, binding.service.ask)
+    for binding in serving:
+        allow.add(judge, binding, binding.service.allow)
+    return deny, ask, allow
+
+
+def _uncovered(judge: Judge, carrier: Binding, permits: dict[Binding, int]) -> int:
+    """The readings that no service on the carrier's route permits."""
+    readings = judge.readings_for(carrier.service)
+    for binding, permitted in permits.items():
+        if binding.route == carrier.route:
+            readings &= ~permitted
+    return readings
+
+
+def _secrets(judge: Judge, permits: dict[Binding, int], route: Route) -> frozenset[str]:
+    return frozenset(
+        name
+        for binding, permitted in permits.items()
+        for name in binding.service.secrets
+        if binding.route == route and not judge.readings_for(binding.service) & ~permitted
+    )
+
+
+def _lifts(judge: Judge, service: Service) -> bool:
+    readings = judge.readings_for(service)
+    for rule in service.other_credentials:
+        readings &= ~judge.covered(rule)
+    return not readings
+
+
+def _keepers(bindings: list[Binding]) -> list[Service]:
+    return [binding.service for binding in bindings if binding.service.secrets]
+
+
+def _once(bindings: Iterable[Binding]) -> list[Binding]:
+    first: dict[str, Binding] = {}
+    for binding in bindings:
+        first.setdefault(binding.service.name, binding)
+    return list(first.values())

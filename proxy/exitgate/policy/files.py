@@ -1,0 +1,80 @@
+"""The files that a policy is made of. Only regular files are read, and only up to one bound for them all."""
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from exitgate.policy.problems import Problems, SourceFile, Spot
+
+MAX_BYTES = 10 * 1024 * 1024
+MAX_FILES = 10_000
+
+
+class Files:
+    def __init__(self, problems: Problems) -> None:
+        self.named: dict[Path, None] = {}
+        self.digest = hashlib.sha256()
+        self._problems = problems
+        self._bytes = 0
+        self._known: dict[tuple[int, int], SourceFile] = {}
+        self._ca_files: dict[Path, Path] = {}
+
+    def read(self, path: Path, label: str, asked_at: Spot | None) -> SourceFile | None:
+        """One file gives the same object under any name. None if a problem was reported."""
+        try:
+            source = self._read(path, label, asked_at or label)
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            self._problems.add(asked_at or label, f"cannot read {label[:300] if asked_at else 'it'}: {cause}")
+            return None
+        self.named[path] = None
+        return source
+
+    def ca_file(self, text: str, spot: Spot) -> Path:
+        """One file gives the same path under any name, so that routes compare rightly."""
+        path = beside(spot, text)
+        if path not in self._ca_files:
+            source = self.read(path, text, spot)
+            if source and not _holds_certificates(source.data):
+                self._problems.add(
+                    spot, "this file holds no PEM certificate (BEGIN CERTIFICATE) that can be read"
+                )
+            self._ca_files[path] = source.path if source else path
+        return self._ca_files[path]
+
+    def _read(self, path: Path, label: str, where: Spot | str) -> SourceFile:
+        # Looked at before it is opened, since opening a device or a FIFO can block or have effects.
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("it is not a regular file")
+        identity = (status.st_dev, status.st_ino)
+        if identity not in self._known:
+            with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+                data = file.read(MAX_BYTES + 1) or b""
+            self._bytes += len(data)
+            if self._bytes > MAX_BYTES:
+                self._problems.stop(where, "the policy is over 10 MB, with its includes and CA files")
+            if len(self._known) == MAX_FILES:
+                self._problems.stop(where, f"the policy is made of over {MAX_FILES:,} files")
+            self.digest.update(b"%d:%b" % (len(data), data))
+            self._known[identity] = SourceFile(path, label, data)
+        return self._known[identity]
+
+
+def beside(spot: Spot, text: str) -> Path:
+    """A path written in a policy file. `..` stays, because after a symlink it cannot be cancelled out."""
+    return spot.source.path.parent / expand(text)
+
+
+def expand(path: str | Path) -> Path:
+    return Path(os.path.expanduser(str(path).replace("\0", "\\0")))  # noqa: PTH111 - Path's own can raise
+
+
+def _holds_certificates(data: bytes) -> bool:
+    from cryptography import x509
+
+    try:
+        return bool(x509.load_pem_x509_certificates(data))
+    except (ValueError, x509.InvalidVersion):
+        return False

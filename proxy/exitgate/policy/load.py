@@ -1,0 +1,66 @@
+"""From files and `--allow` to a Policy. Loading reads no secret and uses no network."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from types import MappingProxyType
+
+from exitgate.policy.entries import HostEntry, parse_entry
+from exitgate.policy.files import Files
+from exitgate.policy.hosts import BadHost, address_of
+from exitgate.policy.index import Located, build_index
+from exitgate.policy.policy import Policy, PolicyTest, Service
+from exitgate.policy.problems import PolicyError, Problems
+from exitgate.policy.rules import Rule
+from exitgate.policy.secrets import SecretSpec
+
+__all__ = ["ALLOW_SERVICE", "PolicyError", "load_policy"]
+
+ALLOW_SERVICE = "--allow"
+"""No service in a file can have this name."""
+
+
+def load_policy(path: Path | None, allow: Sequence[str] = ()) -> Policy:
+    """Raises PolicyError with every problem that was found."""
+    problems = Problems()
+    files = Files(problems)
+    secrets: list[SecretSpec] = []
+    services: list[Located] = []
+    tests: list[PolicyTest] = []
+    if path is not None:
+        # Here, so that `--allow` alone does not pay for importing pydantic and PyYAML.
+        from exitgate.policy.read import Reader
+
+        secrets, in_files, tests = Reader(files, problems).read(path)
+        services += in_files
+    if allow:
+        service = _allow_service(allow, problems)
+        services.append((service, ALLOW_SERVICE))
+        files.digest.update(" ".join([ALLOW_SERVICE, *sorted(map(str, service.hosts))]).encode())
+    index = build_index(services, problems)
+    problems.raise_any()
+    entries = [entry for service, _ in services for entry in service.hosts]
+    return Policy(
+        secrets=MappingProxyType({spec.name: spec for spec in secrets}),
+        services=MappingProxyType({service.name: service for service, _ in services}),
+        hash=files.digest.hexdigest(),
+        files=tuple(files.named),
+        ports=frozenset(entry.port for entry in entries),
+        loopback_targets=frozenset((e.host, e.port) for e in entries if e.host and _is_loopback(e)),
+        tests=tuple(tests),
+        index=MappingProxyType(index),
+    )
+
+
+def _allow_service(allow: Sequence[str], problems: Problems) -> Service:
+    hosts: dict[HostEntry, None] = {}
+    for text in allow:
+        try:
+            hosts[parse_entry(text)] = None
+        except BadHost as error:
+            problems.add(ALLOW_SERVICE, str(error))
+    return Service(ALLOW_SERVICE, tuple(hosts), allow=(Rule("all", "allow", None, 0),))
+
+
+def _is_loopback(entry: HostEntry) -> bool:
+    address = address_of(entry.host) if entry.host else None
+    return entry.host == "localhost" or (address is not None and address.is_loopback)

@@ -1,0 +1,81 @@
+"""Path patterns. Matching never backtracks: its cost is at most the path's length times the pattern's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from exitgate.policy.readings import fold_case
+
+STAR = "\u0100"
+"""Stands for a rule's `*`. It is outside latin-1, so no path can hold it and a literal star stays literal."""
+
+type Glob = str | tuple[str, ...]
+"""One segment: its text, or the pieces of text round its stars."""
+type Run = tuple[Glob, ...]
+
+_LONE_STAR = ("", "")
+
+
+@dataclass(frozen=True, slots=True)
+class PathPattern:
+    runs: tuple[Run, ...]
+    """The stretches of segments between one `**` and the next."""
+    broad: bool
+    """For `deny` and `ask`: it takes case-folded paths, and a lone `*` matches an empty segment too."""
+
+    @classmethod
+    def compile(cls, path: str, *, broad: bool) -> Self:
+        runs: list[list[Glob]] = [[]]
+        for segment in (path.removesuffix("/") if broad else path).split("/"):
+            if segment == STAR * 2:
+                runs.append([])
+            elif STAR in segment:
+                pieces = segment.split(STAR)
+                runs[-1].append(tuple(map(fold_case, pieces) if broad else pieces))
+            else:
+                runs[-1].append(fold_case(segment) if broad else segment)
+        return cls(tuple(map(tuple, runs)), broad)
+
+    def matches(self, segments: Sequence[str]) -> bool:
+        if self._spans(segments):
+            return True
+        return self.broad and not segments[-1] and self._spans(segments[:-1])
+
+    def _spans(self, segments: Sequence[str]) -> bool:
+        first, last = self.runs[0], self.runs[-1]
+        if len(self.runs) == 1:
+            return len(segments) == len(first) and self._fits(first, segments, 0)
+        start, end = len(first), len(segments) - len(last)
+        if start > end or not (self._fits(first, segments, 0) and self._fits(last, segments, end)):
+            return False
+        # The leftmost place for a run leaves the most room for the rest, so no other need be tried.
+        for run in self.runs[1:-1]:
+            while start + len(run) <= end and not self._fits(run, segments, start):
+                start += 1
+            start += len(run)
+        return start <= end
+
+    def _fits(self, run: Run, segments: Sequence[str], start: int) -> bool:
+        for index, glob in enumerate(run, start):
+            segment = segments[index]
+            if isinstance(glob, str):
+                if glob != segment:
+                    return False
+            elif glob == _LONE_STAR:
+                if not (segment or self.broad):
+                    return False
+            elif not _fits_pieces(glob, segment):
+                return False
+        return True
+
+
+def _fits_pieces(pieces: tuple[str, ...], segment: str) -> bool:
+    start, end = len(pieces[0]), len(segment) - len(pieces[-1])
+    if start > end or not (segment.startswith(pieces[0]) and segment.endswith(pieces[-1])):
+        return False
+    for piece in pieces[1:-1]:
+        start = segment.find(piece, start, end)
+        if start < 0:
+            return False
+        start += len(piece)
+    return True

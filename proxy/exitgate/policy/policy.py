@@ -1,0 +1,76 @@
+"""A loaded policy. Nothing in it changes, so a request that holds one holds a snapshot."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from exitgate.policy.entries import HostEntry, patterns_of
+from exitgate.policy.hosts import Host
+from exitgate.policy.request import Request
+from exitgate.policy.route import Route
+from exitgate.policy.rules import Rule
+from exitgate.policy.secrets import SecretSpec
+
+type Verdict = Literal["allow", "ask", "deny"]
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    name: str
+    hosts: tuple[HostEntry, ...]
+    allow: tuple[Rule, ...] = ()
+    ask: tuple[Rule, ...] = ()
+    deny: tuple[Rule, ...] = ()
+    secrets: tuple[str, ...] = ()
+    other_credentials: tuple[Rule, ...] = ()
+    route: Route = field(default_factory=Route)
+    tcp: bool = False
+    literal_slash: bool = False
+    file: Path | None = None
+    """None for `--allow`."""
+    line: int = 0
+
+    @property
+    def only_denies(self) -> bool:
+        return bool(self.deny) and not (self.allow or self.ask)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Binding:
+    """One host entry of one service, with the route that holds for it."""
+
+    entry: HostEntry
+    service: Service
+    route: Route
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyTest:
+    """One item of `tests`. What is None is not checked."""
+
+    text: str
+    request: Request
+    expect: Verdict
+    service: str | None
+    secrets: frozenset[str] | None
+    file: Path
+    line: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Policy:
+    secrets: Mapping[str, SecretSpec]
+    services: Mapping[str, Service]
+    hash: str
+    files: tuple[Path, ...]
+    """The policy, its includes and its CA files: absolute, as named, with symlinks not resolved."""
+    ports: frozenset[int]
+    loopback_targets: frozenset[tuple[Host, int]]
+    tests: tuple[PolicyTest, ...]
+    index: Mapping[str, tuple[Binding, ...]] = field(repr=False)
+    """By host pattern, and then in order of service name."""
+
+    def bindings(self, host: Host) -> list[Binding]:
+        """Those that match the name on any port or scheme: the most specific first, and then by name."""
+        return [binding for pattern in patterns_of(host) for binding in self.index.get(pattern, ())]

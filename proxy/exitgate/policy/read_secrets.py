@@ -1,0 +1,135 @@
+"""The `secrets` section. A value may have been pasted anywhere in it, so no message quotes one."""
+
+import re
+from collections.abc import Iterator
+
+from exitgate.policy.document import Map, Node
+from exitgate.policy.files import beside
+from exitgate.policy.model import SecretModel, validate
+from exitgate.policy.problems import Problems, Spot
+from exitgate.policy.secrets import DEFAULT_PLACES, EnvSource, FileSource, Place, SecretSpec, Source
+
+MIN_RANDOM = 16
+MIN_FIXED = 8
+MAX_PREFIX = 64
+MAX_LENGTH = 1024
+
+_VARIABLE = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
+_URL_SAFE = r"[A-Za-z0-9_.~-]*"
+_HEADER = r"[a-z0-9!#$%&'*+.^_`|~-]+"
+_SANDBOX_VARIABLES = (
+    r"PATH|HOME|USER|LOGNAME|SHELL|PWD|TMPDIR|TERM|COLORTERM|TZ|LANG|LANGUAGE|LC_\w+|LD_\w+|XDG_\w+|IFS|ENV"
+    r"|BASH_ENV|PYTHONPATH|PYTHONHOME|NODE_OPTIONS|JAVA_TOOL_OPTIONS|EXITGATE_\w+|(?i:\w+_PROXY)"
+    r"|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|\w+_CAINFO|NODE_EXTRA_CA_CERTS|PIP_CERT|DENO_CERT|NIX_SSL_CERT_FILE"
+    r"|(?i:NPM_CONFIG_CAFILE)|GRPC_DEFAULT_SSL_ROOTS_FILE_PATH|GIT_CONFIG\w*|GIT_(AUTHOR|COMMITTER)_\w+"
+)
+_STRUCTURAL_HEADERS = (
+    r"host|content-(length|encoding)|transfer-encoding|connection|keep-alive|te|trailer|upgrade|expect"
+    r"|accept-encoding|proxy-.*|x-http-method(-override)?|x-method-override"
+)
+_NO_VALUES = (
+    "a policy never holds a secret's value: write `env: VARIABLE` or `file: PATH` under the secret's name"
+)
+
+
+def read_secret(name: str, node: Node, problems: Problems) -> SecretSpec | None:
+    if not re.fullmatch(_VARIABLE, name):
+        problems.add(node.key_spot, "a secret's name is a variable's: letters, digits and _, no digit first")
+    elif re.fullmatch(_SANDBOX_VARIABLES, name):
+        problems.add(node.key_spot, f"{name} is part of the sandbox's own set-up: choose another name")
+    if pasted := _pasted(node):
+        pasted.spot.keep_private()
+        problems.add(pasted.key_spot, _NO_VALUES)
+        return None
+    model = validate(SecretModel, node, problems)
+    if model is None:
+        return None
+    for key, message in _shape_problems(model):
+        problems.add(node[key].spot, message)
+    places = _places(node["in"], problems) if "places" in model.model_fields_set else DEFAULT_PLACES
+    source = _source(model, node, problems)
+    if source is None:
+        return None
+    return SecretSpec(name, source, places, model.prefix, model.length, model.placeholder)
+
+
+def check_placeholders(secrets: list[tuple[SecretSpec, Spot]], problems: Problems) -> None:
+    fixed = [(spec.placeholder, spec.name, spot) for spec, spot in secrets if spec.placeholder]
+    fixed.sort(key=lambda item: len(item[0]))
+    for index, (text, name, spot) in enumerate(fixed):
+        if inner := next((other for part, other, _ in fixed[:index] if part in text), None):
+            problems.add(spot, f"the placeholder of {name} contains that of {inner}: make them differ")
+
+
+def _pasted(node: Node) -> Node | None:
+    if not isinstance(node.value, Map):
+        return None if node.value is None else node
+    known = {field.alias or name for name, field in SecretModel.model_fields.items()}
+    for key, entry in node.entries():
+        if key.lower() == "value" or (key not in known and entry.value is None):
+            return entry
+    return None
+
+
+def _source(model: SecretModel, node: Node, problems: Problems) -> Source | None:
+    if model.file and model.env is None:
+        return FileSource(beside(node["file"].spot, model.file))
+    if model.env is None or model.file is not None:
+        problems.add(node.key_spot, "a secret needs exactly one source: `env: VARIABLE` or `file: PATH`")
+    elif not re.fullmatch(_VARIABLE, model.env):
+        node["env"].spot.keep_private()
+        problems.add(
+            node["env"].spot, "`env` takes a variable's name, with no $ or braces, and not its value"
+        )
+    else:
+        return EnvSource(model.env)
+    return None
+
+
+def _shape_problems(model: SecretModel) -> Iterator[tuple[str, str]]:
+    prefix = model.prefix or ""
+    for key, text in (("prefix", prefix), ("placeholder", model.placeholder or "")):
+        if not re.fullmatch(_URL_SAFE, text):
+            yield key, f"`{key}` may hold only letters, digits and _ - . ~"
+    if len(prefix) > MAX_PREFIX:
+        yield "prefix", f"`prefix` has at most {MAX_PREFIX} characters"
+    if model.length is not None and not len(prefix) + MIN_RANDOM <= model.length <= MAX_LENGTH:
+        least = len(prefix) + MIN_RANDOM
+        yield (
+            "length",
+            f"`length` must be from {least} to {MAX_LENGTH}, to leave {MIN_RANDOM} random characters",
+        )
+    if model.placeholder is None:
+        return
+    if not MIN_FIXED <= len(model.placeholder) <= MAX_LENGTH:
+        yield "placeholder", f"`placeholder` must have from {MIN_FIXED} to {MAX_LENGTH} characters"
+    if model.prefix is not None or model.length is not None:
+        yield "placeholder", "`placeholder` fixes the whole text: remove it, or `prefix` and `length`"
+
+
+def _places(node: Node, problems: Problems) -> frozenset[Place]:
+    places = set()
+    if not node.value:
+        problems.add(node.spot, "`in` is empty: name a place, or remove it for the usual headers")
+    for text, spot in node.texts():
+        try:
+            places.add(_place(text))
+        except ValueError as error:
+            problems.add(spot, str(error))
+    return frozenset(places)
+
+
+def _place(text: str) -> Place:
+    kind, _, name = (part.strip() for part in text.partition(":"))
+    match kind.lower():
+        case "path" if not name:
+            return Place("path")
+        case "header" if re.fullmatch(_STRUCTURAL_HEADERS, name.lower()):
+            raise ValueError("this header routes or frames the request, so it cannot carry a secret")
+        case "header" if re.fullmatch(_HEADER, name.lower()):
+            return Place("header", name.lower())
+        case "query" if re.fullmatch(r"[^\s,]+", name):
+            return Place("query", name)
+        case "body" if re.fullmatch(r"[^\s,]+", name):
+            return Place("body", name)
+    raise ValueError("a place is header:NAME, query:NAME, path or body:FIELD")

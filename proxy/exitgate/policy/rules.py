@@ -1,0 +1,107 @@
+"""The rules in `allow`, `ask`, `deny` and `other_credentials`.
+
+A mistyped `deny` would match nothing and so fail open. Text that is more likely a slip than a path or a
+method is therefore refused, and the error gives the way to write it on purpose.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from exitgate.policy.patterns import STAR, PathPattern
+from exitgate.policy.problems import nearest, quote
+from exitgate.policy.readings import readings
+
+type Kind = Literal["allow", "ask", "deny", "other_credentials"]
+
+_COMMON_METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE", "WS")
+METHODS = frozenset(_COMMON_METHODS) | {
+    *("TRACE", "QUERY", "PURGE", "BAN", "LIST", "SCAN", "LINK", "UNLINK", "SEARCH", "REPORT", "ACL"),
+    *("PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "MKCALENDAR", "MKACTIVITY"),
+    *("CHECKIN", "CHECKOUT", "UNCHECKOUT", "MERGE", "LABEL", "UPDATE", "BIND", "UNBIND", "REBIND"),
+}
+_READ = frozenset({"GET", "HEAD", "OPTIONS"})
+_SHAPE = "a rule is `all`, `read` or `[METHOD[,METHOD]] /path`"
+_SLIPS = {
+    r"\?": "'?' is reserved: rules do not see the query (a question mark in a path is %3F)",
+    r"#": "'#' cannot be in a path: put a space before a comment, or write %23",
+    r"\s|,/|,\Z": "one rule has one path: write several as a list (in a path, a space is %20, a comma %2C)",
+    r"[{}]|/:": "rules have no named parameters: write * for any segment (or %7B, %7D, %3A for { } :)",
+    r"[^/]\*\*|\*\*[^/]": "** stands for whole segments: write /**/ or /**/*.ext, or * within one segment",
+}
+_ANY_SLIP = re.compile("|".join(_SLIPS))
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    text: str
+    kind: Kind
+    file: Path | None
+    """None for `--allow`."""
+    line: int
+    methods: frozenset[str] | None = None
+    """None for any method."""
+    paths: tuple[PathPattern, ...] = ()
+    """The pattern as written and then its own other readings. Empty for any path."""
+
+    @property
+    def broad(self) -> bool:
+        return self.kind in ("deny", "ask")
+
+
+def parse_rule(text: str, kind: Kind, file: Path | None, line: int, *, literal_slash: bool = False) -> Rule:
+    """Raises ValueError with the cause and the mend."""
+    text = text.strip()
+    broad = kind in ("deny", "ask")
+    methods, path = _split(text)
+    if methods and "GET" in methods:
+        # On the wire a handshake is a GET, and an origin that ignores the upgrade answers it as one.
+        methods |= {"HEAD", "WS"} if broad else {"HEAD"}
+    if path == "/**":
+        return Rule(text, kind, file, line, methods)
+    spelled = path if path == "*" else path.encode().decode("latin-1").replace("*", STAR)
+    forms = readings(spelled, literal_slash=literal_slash, decoding_only=broad)
+    if forms is None:
+        raise ValueError("this path can be read in too many ways: write it without escapes and dot segments")
+    return Rule(text, kind, file, line, methods, tuple([PathPattern.compile(f, broad=broad) for f in forms]))
+
+
+def _split(text: str) -> tuple[frozenset[str] | None, str]:
+    head, slash, tail = text.partition("/")
+    if not slash:
+        return _keyword(text)
+    if tail.startswith("/") and head.endswith(":"):
+        raise ValueError("a rule holds a path, not a URL: the host goes in `hosts`")
+    if head and not head[-1].isspace():
+        raise ValueError(f"a path starts with '/', after a space if it follows a method: {_SHAPE}")
+    path = slash + tail
+    if _ANY_SLIP.search(path):
+        raise ValueError(next(why for slip, why in _SLIPS.items() if re.search(slip, path)))
+    if not path.isprintable():
+        raise ValueError("this path holds an invisible character: remove it, or percent-encode it")
+    return (frozenset(map(_method, head.split(","))) if head else None), path
+
+
+def _keyword(text: str) -> tuple[frozenset[str] | None, str]:
+    match text.lower().split():
+        case ["all"]:
+            return None, "/**"
+        case ["read"]:
+            return _READ, "/**"
+        case ["options", "*"]:
+            return frozenset({"OPTIONS"}), "*"
+        case [word] if word.upper() in METHODS:
+            raise ValueError(
+                f'{quote(text)} needs a path, as in "{word.upper()} /**"; '
+                'inside [ ], quote a rule that has a comma: "GET,POST /path"'
+            )
+    raise ValueError(f"{quote(text)} is not a rule: {_SHAPE}{nearest(text, ('all', 'read'))}")
+
+
+def _method(text: str) -> str:
+    method = text.strip().upper()
+    if method not in METHODS:
+        hint = nearest(method, _COMMON_METHODS) or "; join methods with commas, or name none for any method"
+        raise ValueError(f"unknown method {quote(text.strip())}{hint}")
+    return method
