@@ -1,0 +1,70 @@
+"""Finding placeholders in what the sandbox sends, and putting other bytes in their place.
+
+They are found in any letter case and with any of their characters percent-encoded.
+Where two overlap, as fixed ones can, the first counts, and of two that begin together the longer.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote_to_bytes
+
+from exitgate.credentials.index import Index
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    start: int
+    end: int
+    secret: str
+    verbatim: bool
+    same_case: bool
+
+
+class _Placeholder:
+    def __init__(self, secret: str, text: str) -> None:
+        self.secret = secret
+        self.text = text.encode()
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        chars = (bytes([byte]) for byte in self.text)
+        units = (b"(?:%%%02x|%%%02x|%b)" % (ord(c.lower()), ord(c.upper()), re.escape(c)) for c in chars)
+        return re.compile(b"".join(units), re.IGNORECASE)
+
+    def hits(self, data: bytes) -> Iterable[Hit]:
+        for found in self._pattern.finditer(data):
+            verbatim = found[0] == self.text
+            same_case = verbatim or unquote_to_bytes(found[0]) == self.text
+            yield Hit(found.start(), found.end(), self.secret, verbatim, same_case)
+
+
+class Finder:
+    def __init__(self, placeholders: Mapping[str, str]) -> None:
+        known = [_Placeholder(secret, text) for secret, text in placeholders.items()]
+        self._index = Index((placeholder.text.lower(), placeholder) for placeholder in known)
+        self._shortest = min((len(placeholder.text) for placeholder in known), default=0)
+
+    def find(self, data: bytes) -> list[Hit]:
+        if len(data) < self._shortest:
+            return []
+        readings = data + b"\n" + unquote_to_bytes(data) if b"%" in data else data
+        found = [
+            hit for placeholder in self._index.within(readings.lower()) for hit in placeholder.hits(data)
+        ]
+        hits: list[Hit] = []
+        for hit in sorted(found, key=lambda hit: (hit.start, -hit.end)):
+            if not hits or hit.start >= hits[-1].end:
+                hits.append(hit)
+        return hits
+
+
+def replace(data: bytes, hits: Iterable[Hit], by: Callable[[str], bytes]) -> bytes:
+    """`by` is given the secret's name. What it returns is not searched again."""
+    pieces = []
+    position = 0
+    for hit in hits:
+        pieces += [data[position : hit.start], by(hit.secret)]
+        position = hit.end
+    return b"".join([*pieces, data[position:]])

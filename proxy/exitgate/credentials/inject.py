@@ -1,0 +1,120 @@
+"""Judging the credentials in a request's head, and putting secrets in.
+
+`plan` is pure and sees no value. A placeholder that it lets pass is one that `apply` replaces, and `apply`
+changes nothing else but cookies and the codings on offer, on hosts that have secrets.
+"""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from exitgate.credentials import foreign, refusals
+from exitgate.credentials.fields import Fields as Fields
+from exitgate.credentials.fields import basic, pairs, unescape
+from exitgate.credentials.finder import Finder
+from exitgate.credentials.keyring import Keyring
+from exitgate.credentials.negotiation import narrow
+from exitgate.credentials.slots import FORM, HEADER, PATH, Placed, Slot, Syntax, secrets_in, splice
+from exitgate.credentials.sources import Secret
+from exitgate.policy.secrets import Place, SecretSpec
+
+type _Headers = Sequence[tuple[bytes, bytes | Slot]]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Plan:
+    secrets: tuple[str, ...]
+    drops_cookies: bool
+    _target: bytes
+    _target_slots: Sequence[Placed]
+    _fields: _Headers
+
+    def apply(self, values: Mapping[str, Secret]) -> tuple[bytes, list[tuple[bytes, bytes]]]:
+        fields = [
+            (name, held.fill(values) if isinstance(held, Slot) else held) for name, held in self._fields
+        ]
+        return splice(self._target, self._target_slots, values), fields
+
+
+def plan(
+    keyring: Keyring,
+    target: bytes,
+    fields: Fields,
+    *,
+    host: str,
+    allowed: frozenset[str],
+    guarded: Sequence[SecretSpec],
+    other_credentials: bool,
+) -> Plan:
+    """`allowed` names the secrets that this request may carry; `guarded` are those of its host's services."""
+    finder = keyring.finder
+    _forbid(finder, host.encode(errors="replace"), "the host name")
+    _forbid(finder, b"\n".join(name for name, _ in fields), "a header's name")
+    target_slots = list(_target_slots(finder, target))
+    headers = _header_slots(finder, fields)
+    for slot in _slots(target_slots, headers):
+        slot.check(keyring, allowed)
+
+    exclusive = bool(guarded) and not other_credentials
+    if exclusive:
+        _refuse_foreign(finder, target, fields, allowed, guarded)
+    if guarded:
+        sent = narrow(list(_without_other_cookies(finder, fields)) if exclusive else fields)
+        if sent != list(fields):
+            headers = _header_slots(finder, sent)
+    return Plan(secrets_in(_slots(target_slots, headers)), exclusive, target, target_slots, headers)
+
+
+def _forbid(finder: Finder, text: bytes, where: str) -> None:
+    if hits := finder.find(text):
+        raise refusals.never_there(hits[0].secret, where)
+
+
+def _target_slots(finder: Finder, target: bytes) -> Iterator[Placed]:
+    if not finder.find(target):
+        return
+    path, _, query = target.partition(b"?")
+    if hits := finder.find(path):
+        yield 0, len(path), Slot(Place("path"), path, hits, PATH)
+    offset = len(path) + 1
+    for key, start, end in pairs(query):
+        _forbid(finder, key, "a query parameter's name")
+        if hits := finder.find(query[start:end]):
+            place = Place("query", unescape(key).decode(errors="replace"))
+            yield offset + start, offset + end, Slot(place, query[start:end], hits, FORM)
+
+
+def _header_slots(finder: Finder, fields: Fields) -> _Headers:
+    return [(name, _header_slot(finder, name, value) or value) for name, value in fields]
+
+
+def _slots(target_slots: Sequence[Placed], headers: _Headers) -> list[Slot]:
+    return [slot for _, _, slot in target_slots] + [held for _, held in headers if isinstance(held, Slot)]
+
+
+def _header_slot(finder: Finder, name: bytes, value: bytes) -> Slot | None:
+    text, syntax = value, HEADER
+    hits = finder.find(text)
+    if not hits and (login := basic(value)):
+        scheme, text = login
+        syntax = Syntax(wrap=lambda filled: scheme + base64.b64encode(filled))
+        hits = finder.find(text)
+    return Slot(Place("header", name.lower().decode("latin-1")), text, hits, syntax) if hits else None
+
+
+def _refuse_foreign(
+    finder: Finder, target: bytes, fields: Fields, allowed: frozenset[str], guarded: Sequence[SecretSpec]
+) -> None:
+    path, _, query = target.partition(b"?")
+    foreign.check_headers(finder, fields, guarded)
+    foreign.check_query(finder, query, guarded)
+    foreign.check_path(finder, path, [spec for spec in guarded if spec.name in allowed])
+    foreign.check_body_type(fields, guarded)
+
+
+def _without_other_cookies(finder: Finder, fields: Fields) -> Iterator[tuple[bytes, bytes]]:
+    for name, value in fields:
+        if name.lower() != b"cookie":
+            yield name, value
+        elif own := [cookie for cookie in value.split(b";") if finder.find(cookie)]:
+            yield name, b";".join(own).strip()

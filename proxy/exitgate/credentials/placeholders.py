@@ -1,0 +1,45 @@
+"""The stand-ins that the sandbox gets instead of secrets.
+
+A placeholder depends on the state key, the secret's name and its declared shape, never on its value.
+The derivation is a stored format: containers started earlier hold its results.
+"""
+
+import hmac
+import string
+from collections.abc import Mapping
+
+from exitgate.errors import UserError
+from exitgate.policy.secrets import SecretSpec
+
+DEFAULT_PREFIX = "exitgate_"
+DEFAULT_RANDOM = 32
+MIN_RANDOM = 16
+_ALPHABET = string.digits + string.ascii_uppercase + string.ascii_lowercase
+
+
+def placeholders(specs: Mapping[str, SecretSpec], key: bytes) -> dict[str, str]:
+    made = {name: spec.placeholder or _derive(spec, key) for name, spec in specs.items()}
+    owners: dict[str, str] = {}
+    for name, placeholder in made.items():
+        if (owner := owners.setdefault(placeholder.lower(), name)) != name:
+            raise UserError(f"The secrets {owner} and {name} have the same placeholder. Give each its own.")
+    return made
+
+
+def _derive(spec: SecretSpec, key: bytes) -> str:
+    prefix = spec.prefix
+    if prefix is None:
+        cramped = spec.length is not None and spec.length < len(DEFAULT_PREFIX) + MIN_RANDOM
+        prefix = "" if cramped else DEFAULT_PREFIX
+    count = DEFAULT_RANDOM if spec.length is None else spec.length - len(prefix)
+    if count < MIN_RANDOM:
+        raise UserError(
+            f"The placeholder of {spec.name} could be guessed. "
+            f"Give it a `length` of at least {len(prefix) + MIN_RANDOM}."
+        )
+    return prefix + "".join(_character(key, spec.name, position) for position in range(count))
+
+
+def _character(key: bytes, name: str, position: int) -> str:
+    digest = hmac.digest(key, f"exitgate placeholder 1\0{name}\0{position}".encode(), "sha256")
+    return _ALPHABET[int.from_bytes(digest) % len(_ALPHABET)]

@@ -1,0 +1,89 @@
+"""The words in which a request is refused for its credentials.
+
+They name a secret and a place, never a value. A name that the client chose is quoted only if it is plain.
+"""
+
+import re
+
+from exitgate.policy.secrets import Place, SecretSpec
+from exitgate.reasons import Reason, Refusal
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,40}")
+_NOUNS = {"header": "header", "query": "query parameter", "body": "body field"}
+_SERVICE = "# in the service that allows this request\n"
+_LIFT = _SERVICE + "other_credentials: all  # or a list of rules, which is safer"
+
+
+def describe(place: Place) -> str:
+    if place.kind == "path":
+        return "the path"
+    if _PLAIN_NAME.fullmatch(place.name):
+        return f"the {_NOUNS[place.kind]} {place.name}"
+    return f"a {_NOUNS[place.kind]}"
+
+
+def never_there(secret: str, where: str) -> Refusal:
+    why = f"The placeholder of {secret} is in {where}, where no secret is ever put. Take it out."
+    return Refusal(Reason.SECRET_NOT_ALLOWED, why)
+
+
+def not_for_this_request(secret: str, place: Place) -> Refusal:
+    why = (
+        f"The placeholder of {secret} is in {describe(place)}, but no service that allows this request "
+        "lists that secret. Send the request without it."
+    )
+    return Refusal(Reason.SECRET_NOT_ALLOWED, why, mend=f"{_SERVICE}secrets: [{secret}]")
+
+
+def misplaced(spec: SecretSpec, place: Place) -> Refusal:
+    places = sorted(_written(known) for known in spec.places)
+    why = (
+        f"The placeholder of {spec.name} is in {describe(place)}, which is not one of its places. "
+        f"Send it in: {', '.join(places)}."
+    )
+    mend = ""
+    if place.kind == "path" or _PLAIN_NAME.fullmatch(place.name):
+        mend = f"secrets:\n  {spec.name}:\n    in: [{', '.join([*places, _written(place)])}]"
+    return Refusal(Reason.SECRET_NOT_ALLOWED, why, mend=mend)
+
+
+def altered(secret: str, place: Place) -> Refusal:
+    why = (
+        f"The placeholder of {secret} in {describe(place)} has been re-encoded, has changed case or follows "
+        f"an unfinished escape. Send it exactly as it is in the variable {secret}."
+    )
+    return Refusal(Reason.SECRET_NOT_ALLOWED, why)
+
+
+def foreign(place: Place) -> Refusal:
+    return _foreign(f"There is a credential other than a placeholder in {describe(place)}.")
+
+
+def foreign_user(place: Place) -> Refusal:
+    return _foreign(
+        f"Beside the placeholder, the Basic credentials in {describe(place)} hold what could be another key.",
+        "Send a plain user name, with the placeholder as the password.",
+    )
+
+
+def foreign_path(secret: str) -> Refusal:
+    return _foreign(
+        "This host takes its credential in the path, and the path holds no placeholder.",
+        f"Put the value of the variable {secret} there.",
+    )
+
+
+def unreadable_body(cause: str) -> Refusal:
+    return _foreign(
+        f"This host takes a credential in the body, which cannot be checked because {cause}.",
+        "Send uncompressed JSON or a URL-encoded form, in UTF-8, with its Content-Type.",
+    )
+
+
+def _foreign(found: str, advice: str = "Send the placeholder alone, or no credential.") -> Refusal:
+    why = f"{found} Only the policy's own secrets may be used on this host. {advice}"
+    return Refusal(Reason.FOREIGN_CREDENTIAL, why, mend=_LIFT)
+
+
+def _written(place: Place) -> str:
+    return f"{place.kind}:{place.name}" if place.name else place.kind
