@@ -1,0 +1,71 @@
+"""Each event's own fields. The writer adds those that all records share. docs/audit.md describes both.
+
+No field holds a query value, a header value, a body, a secret or a placeholder.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+VERSION = 1
+FIRST_PREV = "0" * 64
+"""The `prev` of a chain's first record, whose `seq` is 1."""
+
+type Record = dict[str, Any]
+"""A whole record, as written or as read back."""
+
+
+class StartRecord(TypedDict):
+    version: str
+    pid: int
+    policy: str
+    report_only: bool
+    listen: list[str]
+
+
+class LookupRecord(TypedDict):
+    """Written before each DNS query. `id` is that of the request that caused it."""
+
+    id: str
+    host: str
+
+
+class RequestRecord(TypedDict):
+    """One for every attempt. What a malformed attempt did not make clear is None."""
+
+    id: str
+    client: str
+    method: str | None
+    scheme: str | None
+    host: str | None
+    port: int | None
+    path: str | None
+    query_keys: list[str]
+    verdict: Literal["allow", "deny"]
+    enforced: bool
+    """False when the verdict is "deny" and report-only let the request through."""
+    reason: str | None
+    detail: str | None
+    service: str | None
+    secrets: list[str]
+    policy: str
+    overrides: NotRequired[list[str]]
+    truncated: NotRequired[bool]
+
+
+class ResponseRecord(TypedDict):
+    """Written when a forwarded exchange ends, in whatever way."""
+
+    id: str
+    status: int | None
+    address: str | None
+    bytes_sent: int
+    bytes_received: int
+    duration_ms: float
+    masked: int
+    error: str | None
+    reason: NotRequired[str | None]
+    """Set when the gate answered in the origin's place."""
+
+
+def forwarded(request: Record) -> bool:
+    """Whether the request was let through, so that a response record should follow."""
+    return request.get("verdict") == "allow" or request.get("enforced") is False

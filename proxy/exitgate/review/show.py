@@ -1,0 +1,62 @@
+"""One readable line for an exchange."""
+
+from collections.abc import Iterator
+
+import click
+
+from exitgate.audit.records import Record, forwarded
+from exitgate.review.exchanges import Exchange
+from exitgate.review.wording import duration, size, url, word, words
+from exitgate.terminal import inert
+
+_COLOURS = {"allow": "green", "deny": "red", "would-deny": "yellow"}
+
+
+def line(exchange: Exchange, *, colour: bool = False) -> str:
+    request, response = exchange.request, exchange.response
+    first = request or response or {}
+    verdict = _verdict(request) if request else "response"
+    label = click.style(verdict, fg=_COLOURS.get(verdict)) if colour else verdict
+    parts = [_time(first), label + " " * (5 - len(verdict))]
+    if request:
+        parts.append(f"{word(request.get('method')):4} {url(request)}")
+    if response:
+        parts.append(_outcome(response))
+    elif request and forwarded(request):
+        parts.append("no response logged")
+    parts.append(" ".join(_notes(request or {}, response or {})))
+    return "  ".join(parts)
+
+
+def _time(record: Record) -> str:
+    whole, dot, _ = word(record.get("time")).partition(".")
+    return f"{whole}Z" if dot else whole
+
+
+def _verdict(request: Record) -> str:
+    verdict = word(request.get("verdict"))
+    return "would-deny" if verdict == "deny" and forwarded(request) else verdict
+
+
+def _outcome(response: Record) -> str:
+    parts = [word(response.get("status")), size(response.get("bytes_received"))]
+    parts.append(duration(response.get("duration_ms")))
+    if sent := response.get("bytes_sent"):
+        parts.append(f"sent={size(sent)}")
+    return " ".join(parts)
+
+
+def _notes(request: Record, response: Record) -> Iterator[str]:
+    notes = {
+        "client": request.get("client") != "default" and request.get("client"),
+        "service": request.get("service"),
+        "secrets": ",".join(words(request.get("secrets"))),
+        "overrides": ",".join(words(request.get("overrides"))),
+        "masked": response.get("masked"),
+        "reason": ",".join(word(part["reason"]) for part in (request, response) if part.get("reason")),
+        "id": (request or response).get("id"),
+    }
+    yield from (f"{name}={word(value)}" for name, value in notes.items() if value)
+    # Without a host, only the sentence tells what the attempt was.
+    if sentence := response.get("error") or (request.get("host") is None and request.get("detail")):
+        yield f"({inert(str(sentence))})"

@@ -1,0 +1,132 @@
+"""The few lines that `exitgate run` prints when its command ends.
+
+Memory is bounded whatever the sandbox sends. Totals are exact, and all text is inert.
+"""
+
+from collections import Counter, OrderedDict, defaultdict
+
+from exitgate.audit.records import Record, forwarded
+from exitgate.review.wording import count, origin, url, word, words
+
+SHOWN = 5
+MAX_GROUPS = 500
+MAX_OPEN = 10_000
+MAX_WIDTH = 120
+
+
+class _Groups:
+    """Counts by label. Labels that come after it is full count only in the total."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self.counts: Counter[str] = Counter()
+
+    def add(self, label: str, number: int = 1) -> None:
+        self.total += number
+        if label in self.counts or len(self.counts) < MAX_GROUPS:
+            self.counts[label] += number
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._requests = 0
+        # Each reason and each secret has room of its own, so that a flood of one cannot hide another.
+        self._denied: defaultdict[str, _Groups] = defaultdict(_Groups)
+        self._unenforced: defaultdict[str, _Groups] = defaultdict(_Groups)
+        self._failed: defaultdict[str, _Groups] = defaultdict(_Groups)
+        self._secrets: defaultdict[str, _Groups] = defaultdict(_Groups)
+        self._masked = _Groups()
+        self._open: OrderedDict[object, str] = OrderedDict()
+
+    def add(self, record: Record) -> None:
+        if record["event"] == "request":
+            self._add_request(record)
+        elif record["event"] == "response":
+            self._add_response(record)
+
+    def lines(self) -> list[str]:
+        if not self._requests:
+            return []
+        lines = [self._headline(), *_by_reason("denied", self._denied)]
+        lines += _by_reason("would deny", self._unenforced)
+        lines += _by_reason("failed", self._failed)
+        lines += [f"secret {name} used for {_places(hosts)}" for name, hosts in sorted(self._secrets.items())]
+        if self._masked.total:
+            lines.append(f"masked a secret echoed by {_places(self._masked)}")
+        return lines
+
+    def _add_request(self, request: Record) -> None:
+        self._requests += 1
+        if request.get("verdict") != "allow":
+            groups = self._unenforced if forwarded(request) else self._denied
+            groups[word(request.get("reason"))].add(_cut(_attempt(request)))
+        if not forwarded(request):
+            return
+        self._open[request.get("id")] = place = _cut(origin(request).removeprefix("https://"))
+        if len(self._open) > MAX_OPEN:
+            self._open.popitem(last=False)
+        for name in words(request.get("secrets")):
+            self._secrets[name].add(place)
+
+    def _add_response(self, response: Record) -> None:
+        place = self._open.pop(response.get("id"), "a host")
+        if masked := response.get("masked"):
+            self._masked.add(place, masked)
+        if reason := response.get("reason"):
+            self._failed[word(reason)].add(place)
+
+    def _headline(self) -> str:
+        denied, unenforced, failed = map(_total, (self._denied, self._unenforced, self._failed))
+        parts = [count(self._requests, "request"), f"{denied:,} denied" if denied else "none denied"]
+        if unenforced:
+            parts.append(f"{unenforced:,} let through by --report-only")
+        if failed:
+            parts.append(f"{failed:,} failed")
+        return ", ".join(parts)
+
+
+def _attempt(request: Record) -> str:
+    if request.get("host") is None:
+        return "a malformed request"
+    if request.get("reason") in ("host_not_allowed", "private_address"):
+        return origin(request)
+    return f"{word(request.get('method'))} {url(request, query=False)}"
+
+
+def _by_reason(verb: str, reasons: dict[str, _Groups]) -> list[str]:
+    """Every reason's commonest group, and then the next commonest while there is room."""
+    ranked = sorted(
+        (
+            (rank > 0, -number, reason, label)
+            for reason, groups in reasons.items()
+            for rank, (label, number) in enumerate(groups.counts.most_common(SHOWN))
+        ),
+        key=lambda row: row[:2],
+    )
+    shown = sorted(ranked[: max(SHOWN, len(reasons))], key=lambda row: row[1])
+    lines = [f"{verb} {label}: {reason}{_times(-minus)}" for _, minus, reason, label in shown]
+    if rest := _total(reasons) + sum(minus for _, minus, _, _ in shown):
+        lines.append(f"{verb} {rest:,} more: see `exitgate audit show`")
+    return lines
+
+
+def _places(groups: _Groups) -> str:
+    shown = groups.counts.most_common(SHOWN)
+    parts = [place + _times(number) for place, number in shown]
+    if rest := groups.total - sum(number for _, number in shown):
+        parts.append(f"other hosts{_times(rest)}")
+    return ", ".join(parts)
+
+
+def _total(reasons: dict[str, _Groups]) -> int:
+    return sum(groups.total for groups in reasons.values())
+
+
+def _times(number: int) -> str:
+    return "" if number == 1 else f" ({number:,} times)"
+
+
+def _cut(label: str) -> str:
+    """Cuts the middle: a long host name is told by its end."""
+    half = MAX_WIDTH // 2
+    return label if len(label) <= MAX_WIDTH else f"{label[:half]}...{label[-half:]}"

@@ -1,0 +1,53 @@
+"""Records' fields as text for people. Whatever a field holds, what comes out is inert."""
+
+from exitgate.audit.records import Record
+from exitgate.terminal import inert
+
+_DEFAULT_PORTS = (("http", 80), ("https", 443))
+
+
+def word(value: object) -> str:
+    """A field with no spaces left in it, so that it cannot pose as the fields that follow."""
+    return "-" if value is None else inert(str(value)).replace(" ", r"\x20")
+
+
+def words(values: object) -> list[str]:
+    return [word(value) for value in values] if isinstance(values, list) else []
+
+
+def origin(request: Record) -> str:
+    scheme, host, port = request.get("scheme"), request.get("host"), request.get("port")
+    if host is None:
+        return ""
+    text = f"[{host}]" if ":" in str(host) else str(host)
+    if port is not None and (scheme, port) not in _DEFAULT_PORTS:
+        text += f":{port}"
+    return word(f"{scheme}://{text}" if scheme else text)
+
+
+def url(request: Record, *, query: bool = True) -> str:
+    path = word(request.get("path") or "")
+    # A target such as `*` or `@host` must not read as part of the host's name.
+    text = origin(request) + (path if path[:1] in "/" else f"({path})")
+    if query and (keys := words(request.get("query_keys"))):
+        text += "?" + "&".join(keys)
+    return (text or "-") + ("..." if request.get("truncated") else "")
+
+
+def size(value: object) -> str:
+    if not isinstance(value, int) or not 0 <= value < 10**18:
+        return word(value)
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if value >= scale:
+            return f"{value / scale:.1f}{unit}"
+    return f"{value}B"
+
+
+def duration(milliseconds: object) -> str:
+    if not isinstance(milliseconds, int | float) or not 0 <= milliseconds < 10**18:
+        return word(milliseconds)
+    return f"{milliseconds:.0f}ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f}s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")

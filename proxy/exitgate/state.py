@@ -1,0 +1,158 @@
+"""The state directory: the CA, the placeholder key and, by default, the audit log.
+
+A file in it is whole or absent: it is written under another name and then renamed, with the directory
+locked. Nothing is written when what is asked for is already there, so a filled directory may be read-only.
+"""
+
+import fcntl
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from exitgate.errors import StartError
+
+VERSION = 1
+AUDIT_NAME = "audit.jsonl"
+_KEY_BYTES = 32
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    directory: Path
+
+    @classmethod
+    def open(cls, directory: Path) -> Self:
+        state = cls(Path(os.path.realpath(directory)))
+        try:
+            state.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not _mounted_read_only(state.directory):
+                state._make_private()
+        except FileExistsError:
+            raise StartError(f"the state directory {directory} is not a directory") from None
+        except OSError as error:
+            raise StartError(
+                f"cannot use the state directory {directory}: {error.strerror}. Name another with --state."
+            ) from None
+        state._check_version()
+        return state
+
+    @property
+    def audit_path(self) -> Path:
+        return self.directory / AUDIT_NAME
+
+    @property
+    def ca_path(self) -> Path:
+        """The CA's public certificate, and nothing else."""
+        return self.directory / "ca.pem"
+
+    @property
+    def ca_key_path(self) -> Path:
+        return self.directory / "ca.key"
+
+    @property
+    def _version_path(self) -> Path:
+        return self.directory / "version"
+
+    def placeholder_key(self) -> bytes:
+        path = self.directory / "placeholder.key"
+        key = self._read_or_make(path, os.urandom(_KEY_BYTES))
+        if len(key) != _KEY_BYTES:
+            raise StartError(
+                f"{path} is damaged: it holds {len(key)} bytes, not {_KEY_BYTES}. "
+                "Restore it, or delete it to get a new key, which changes every placeholder."
+            )
+        return key
+
+    def read(self, path: Path) -> bytes | None:
+        """The file's bytes, or None if it has not been made."""
+        try:
+            # Such a file may have been planted while the directory was open to others.
+            if _foreign(path.lstat()) and not _mounted_read_only(path):
+                raise StartError(f"{path} belongs to another user. If you trust it, take it over with chown.")
+            return path.read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise StartError(f"cannot read {path}: {error.strerror}") from None
+
+    def write(self, path: Path, content: bytes, mode: int = 0o600) -> None:
+        """Call with the directory locked."""
+        draft = path.with_name(f".{path.name}.new")
+        try:
+            draft.unlink(missing_ok=True)
+            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        except OSError as error:
+            raise StartError(
+                f"cannot make {path}: {error.strerror}. "
+                "Supply the file, or name a writable directory with --state."
+            ) from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other first runs out. The kernel lifts the lock if its holder dies."""
+        try:
+            descriptor = os.open(self.directory, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise StartError(f"cannot lock {self.directory}: {error.strerror}") from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _read_or_make(self, path: Path, content: bytes) -> bytes:
+        if (found := self.read(path)) is not None:
+            return found
+        with self.locked():
+            if (found := self.read(path)) is not None:
+                return found
+            self.write(path, content)
+        return content
+
+    def _check_version(self) -> None:
+        path, current = self._version_path, b"%d\n" % VERSION
+        writable = os.access(self.directory, os.W_OK)
+        found = (self._read_or_make(path, current) if writable else self.read(path) or current).strip()
+        if not found.isdigit() or len(found) > 9:
+            raise StartError(f"{path} holds no version number. Is {self.directory} a state directory?")
+        if int(found) > VERSION:
+            raise StartError(
+                f"{self.directory} was made by a newer exitgate (format {int(found)}; this one reads "
+                f"{VERSION}). Upgrade exitgate, or name another directory with --state."
+            )
+
+    def _make_private(self) -> None:
+        status = self.directory.stat()
+        open_to_others = bool(status.st_mode & 0o022)
+        # A directory with another purpose, such as /tmp, must keep its mode.
+        ours = status.st_uid == os.geteuid() and not status.st_mode & stat.S_ISVTX
+        if ours and (self._is_new() or (open_to_others and self._version_path.exists())):
+            self.directory.chmod(0o700)
+            if open_to_others:
+                print(f"exitgate: others could write to {self.directory}; it is now 0700", file=sys.stderr)
+        elif open_to_others or _foreign(status):
+            raise StartError(
+                f"other users can write to the state directory {self.directory}, and so could replace its "
+                f"keys. Make it yours with mode 0700, or use --state {self.directory / 'exitgate'}"
+            )
+
+    def _is_new(self) -> bool:
+        return all(path.name == ".version.new" for path in self.directory.iterdir())
+
+
+def _foreign(status: os.stat_result) -> bool:
+    return status.st_uid not in (0, os.geteuid())
+
+
+def _mounted_read_only(path: Path) -> bool:
+    """Kubernetes mounts a Secret read-only but with mode 1777, so there the mode says nothing."""
+    return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
