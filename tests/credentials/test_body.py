@@ -1,0 +1,143 @@
+"""In these tables `<T>` is the placeholder of the secret T."""
+
+import asyncio
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from exitgate.credentials.body import plan_body, wants_body
+from exitgate.credentials.members import members
+from exitgate.policy.secrets import EnvSource, Place, SecretSpec
+from exitgate.reasons import Reason, Refusal
+
+JSON = [(b"Content-Type", b"application/json; charset=UTF-8")]
+FORM = [(b"content-type", b"application/x-www-form-urlencoded")]
+TEXT = [(b"content-type", b"text/plain")]
+PLACES = frozenset({Place("body", "api_key"), Place("body", "auth.key")})
+
+
+@pytest.fixture
+def post(open_keyring):
+    keyring = open_keyring(T=('made"up\\&é', {"places": PLACES}), U=("madeup-U", {}))
+
+    def expand(text):
+        return re.sub(r"<(\w)>", lambda found: keyring.placeholders[found[1]], text)
+
+    def post_(fields, body, allowed=("T", "U"), others=False, charset="utf-8"):
+        guarded = list(keyring.specs.values())
+        assert wants_body(frozenset(allowed), guarded, fields)
+        planned = plan_body(
+            keyring,
+            expand(body).encode(charset),
+            fields,
+            allowed=frozenset(allowed),
+            guarded=guarded,
+            other_credentials=others,
+        )
+        sent = planned.apply(asyncio.run(keyring.values(planned.secrets))).decode(charset)
+        return sent.replace(expand("<T>"), "<T>").replace(expand("<U>"), "<U>")
+
+    return post_
+
+
+def reason(post, *request, **options):
+    with pytest.raises(Refusal) as caught:
+        post(*request, **options)
+    assert "stranger" not in caught.value.why
+    return caught.value.reason
+
+
+@pytest.mark.parametrize(
+    ("fields", "body"),
+    [
+        (JSON, '{"é😀": [1.50, {"api_key": "<T>"}], "api_key" :\n"@", "text": "<T> <U>"}'),
+        (JSON, '\ufeff {"api\\u005fkey": "@", "é": 1, "api_key": "@"}'),
+        (JSON, '{"auth": {"key": "@", "api_key": "<T>"}, "key": "<T>"}'),
+        (JSON, '[{"api_key": "@"}, 1, {"api_key": "@"}]'),
+        (FORM, "text=<T>+%7e&api%5Fkey=@&&x"),
+    ],
+)
+def test_only_the_named_field_is_replaced(post, fields, body):
+    value = 'made\\"up\\\\&\\u00e9' if fields is JSON else "made%22up%5C%26%C3%A9"
+    assert post(fields, body.replace("@", "<T>")) == body.replace("@", value)
+
+
+@pytest.mark.parametrize(
+    ("fields", "body"),
+    [
+        (JSON, ""),
+        (JSON, '{"api_key": null, "auth": {"key": ""}}'),
+        (JSON, '{"text": "see /?a=1&api_key=stranger", "n": ' + "9" * 5000 + "}"),
+        (JSON, '"api_key"'),
+        (FORM, '{"x": "&text=", "api_key": "<T>"}'),
+        (FORM, '{"text": "&api_key=<T>&"}'),
+        (TEXT, "api_key=<T>"),
+        ([], '{"api_key": "<T>"}'),
+        ([], "[INFO] plain words"),
+    ],
+    ids=lambda parameter: str(parameter)[:40],
+)
+def test_a_body_with_no_placeholder_in_a_field_of_its_declared_type_passes_untouched(post, fields, body):
+    assert post(fields, body) == body
+
+
+def test_a_placeholder_in_the_field_needs_leave(post):
+    assert reason(post, JSON, '{"api_key": "<T>"}', allowed=()) == Reason.SECRET_NOT_ALLOWED
+    assert reason(post, FORM, "api_key=stranger&api_key=<U>") == Reason.SECRET_NOT_ALLOWED
+
+
+@pytest.mark.parametrize(
+    ("fields", "body"),
+    [
+        (JSON, '{"api_key": "stranger"}'),
+        (JSON, '{"api_key": "stranger", "api_key": null}'),
+        (JSON, '{"API_\u212aEY": "stranger"}'),
+        (JSON, '{"api_key": ["stranger"]}'),
+        (JSON, '{"api_key": "\\ud800"}'),
+        (JSON, '{"api_key": 12345678}'),
+        (JSON, '{"auth": {"key": "stranger"}}'),
+        (JSON, '[{"api_key": "stranger"}]'),
+        (JSON, "{api_key: 'stranger'}"),
+        (JSON, '{} {"api_key": "stranger"}'),
+        (JSON, "[" * 100_000),
+        ([*JSON, (b"Content-Encoding", b"gzip")], "{}"),
+        (FORM, "api_key=stranger"),
+        (FORM, "a=1;api.key=stranger"),
+        (FORM, "auth%5Bkey%5D=stranger"),
+        (FORM, '{"api_key": "stranger"}'),
+        (TEXT, '{"api_key": "stranger"}'),
+        ([], "api_key=stranger"),
+    ],
+    ids=lambda parameter: str(parameter)[:40],
+)
+def test_a_body_that_holds_or_could_hide_a_strangers_credential_is_refused(post, fields, body):
+    assert reason(post, fields, body) == Reason.FOREIGN_CREDENTIAL
+    assert post(fields, body, others=True) == body
+
+
+def test_a_strangers_credential_is_found_beside_a_placeholder_and_in_utf_16(post):
+    assert reason(post, JSON, '{"api_key": "<T>", "api_key": "stranger"}') == Reason.FOREIGN_CREDENTIAL
+    assert reason(post, [], '{"api_key": "stranger"}', charset="utf-16") == Reason.FOREIGN_CREDENTIAL
+
+
+def test_a_body_is_not_wanted_without_a_place_in_it_or_in_a_type_that_is_not_read():
+    plain, in_body = SecretSpec("T", EnvSource("T")), SecretSpec("T", EnvSource("T"), PLACES)
+    assert not wants_body(frozenset("T"), [plain], JSON)
+    assert not wants_body(frozenset("T"), [in_body], [(b"content-type", b"image/png")])
+
+
+texts = st.text('a"\\{}[],: é', max_size=4)
+documents = st.recursive(
+    st.none() | st.floats(allow_nan=False) | texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(st.dictionaries(texts, documents, max_size=4), st.sampled_from([None, 1]))
+def test_members_are_found_where_they_lie(document, indent):
+    text = json.dumps(document, indent=indent, ensure_ascii=False)
+    assert {found.path: json.loads(text[found.start : found.end]) for found in members(text, 0)} == document
