@@ -14,7 +14,7 @@ from exitgate.credentials import foreign, refusals
 from exitgate.credentials.fields import Fields, body_kind, pairs, unescape, values_of
 from exitgate.credentials.finder import Finder
 from exitgate.credentials.keyring import Keyring
-from exitgate.credentials.members import Member, members
+from exitgate.credentials.members import MAX_FIELDS, Member, TooMany, limited, members
 from exitgate.credentials.slots import FORM, Placed, Slot, Syntax, secrets_in, splice
 from exitgate.credentials.sources import Secret
 from exitgate.policy.secrets import Place, SecretSpec
@@ -76,10 +76,14 @@ def _read(body: bytes, fields: Fields, names: set[str], like_json: bool) -> tupl
     """The JSON members, and what keeps the body from being read, if anything does."""
     if body and any(value.strip().lower() != b"identity" for value in values_of(fields, b"content-encoding")):
         return [], "it has a Content-Encoding"
-    if not body or not like_json:
-        return [], ""
     try:
+        if body_kind(fields) != "json":
+            limited(pairs(body, b"&;"))
+        if not body or not like_json:
+            return [], ""
         return members(body.decode(), depth=max((name.count(".") for name in names), default=0)), ""
+    except TooMany:
+        return [], f"it has more than {MAX_FIELDS} fields"
     except ValueError:
         return [], "it is not valid JSON"
 

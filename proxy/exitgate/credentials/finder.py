@@ -50,9 +50,9 @@ class Finder:
         if len(data) < self._shortest:
             return []
         readings = data + b"\n" + unquote_to_bytes(data) if b"%" in data else data
-        found = [
-            hit for placeholder in self._index.within(readings.lower()) for hit in placeholder.hits(data)
-        ]
+        if not (present := self._index.within(readings.lower())):
+            return []
+        found = [hit for placeholder in present for hit in placeholder.hits(data)]
         hits: list[Hit] = []
         for hit in sorted(found, key=lambda hit: (hit.start, -hit.end)):
             if not hits or hit.start >= hits[-1].end:

@@ -7,6 +7,7 @@ Names are compared loosely, because origins fold their case and their punctuatio
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from exitgate.credentials import refusals
 from exitgate.credentials.fields import Fields, basic, body_kind, pairs, unescape, values_of
@@ -45,12 +46,18 @@ _VALUE = rb"(?:%b[ \t]+)?%b(?:[,;:] ?%b)*|%b?"
 _OWN_VALUE = _VALUE % (_USUAL_SCHEME, _ITEM, _ITEM, _USUAL_SCHEME)
 _OWN_AUTHORIZATION = _VALUE % (_ANY_SCHEME, _ITEM, _ITEM, _USUAL_SCHEME)
 _OWN_COOKIE = rb'(?:[^=\s,\xff]+=)?(?:\xff|"\xff")'
+_PUNCTUATION = re.compile(r"[\W_]+")
 _EMAIL = rb"[\w.+-]{1,64}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+(?:/token)?"
 _WORD = rb"(?:(?:[A-Z][a-z]{2,15}){1,3}|[a-z]{0,19}|[A-Z]{1,8})[0-9]{0,4}"
 
 
 def loosely(name: str) -> str:
-    return "".join(filter(str.isalnum, name.upper().casefold()))
+    return _PUNCTUATION.sub("", name.upper().casefold())
+
+
+@cache
+def _all_loosely(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(loosely, names))
 
 
 def names_of(guarded: Iterable[SecretSpec], *kinds: str) -> set[str]:
@@ -62,7 +69,7 @@ def is_own(finder: Finder, value: bytes) -> bool:
 
 
 def check_headers(finder: Finder, fields: Fields, guarded: Sequence[SecretSpec]) -> None:
-    names = names_of(guarded, "header").union(name.replace("-", "") for name in CREDENTIAL_HEADERS)
+    names = names_of(guarded, "header") | _all_loosely(CREDENTIAL_HEADERS)
     for raw_name, value in fields:
         name = raw_name.lower().decode("latin-1")
         if name == "cookie":
@@ -74,7 +81,7 @@ def check_headers(finder: Finder, fields: Fields, guarded: Sequence[SecretSpec])
 def check_query(finder: Finder, query: bytes, guarded: Sequence[SecretSpec]) -> None:
     if query:
         # Many frameworks merge the query with the body's fields.
-        names = names_of(guarded, "query", "body").union(map(loosely, CREDENTIAL_KEYS))
+        names = names_of(guarded, "query", "body") | _all_loosely(CREDENTIAL_KEYS)
         for key in foreign_keys(finder, query, names):
             raise refusals.foreign(Place("query", key))
 

@@ -27,6 +27,9 @@ class Index[T]:
     def within(self, text: bytes) -> list[T]:
         """The entries whose strings occur in the text, in the order in which they were given."""
         words = memoryview(text)[: len(text) - len(text) % _WORD].cast("I")
-        numbers = {number for word in self._by_word.keys() & words for number in self._by_word[word]}
+        filed = self._by_word.keys() & words
+        if not filed and not self._short:
+            return []
+        numbers = {number for word in filed for number in self._by_word[word]}
         candidates = (self._entries[number] for number in sorted(numbers.union(self._short)))
         return [entry for needle, entry in candidates if needle in text]

@@ -12,6 +12,7 @@ from exitgate.credentials.sources import MAX_BYTES, Secret
 
 REMEMBERED_VALUES = 32
 _USUAL_BYTES = 512
+_USUAL_LINE = 128
 _CONTROLS_TO_ZERO = bytes(byte >= 0x20 and byte != 0x7F for byte in range(256))
 
 
@@ -59,8 +60,8 @@ class Masker:
     def held(self, data: bytes) -> int:
         """The length of the final run of printable bytes, up to the bound."""
         bound = max((history.hold for history in self._histories), default=0)
-        window = data[max(0, len(data) - bound) :]
-        return len(window) - 1 - window.translate(_CONTROLS_TO_ZERO).rfind(0)
+        run = _printable_run(data, min(bound, _USUAL_LINE))
+        return run if run < _USUAL_LINE else _printable_run(data, bound)
 
 
 class MaskStream:
@@ -90,6 +91,11 @@ class MaskStream:
         self._places = [(max(0, start - length), end - length) for start, end in places if end > length]
         self._released_places += len(places) - len(self._places)
         return _overwrite(released, places) if places else released
+
+
+def _printable_run(data: bytes, bound: int) -> int:
+    window = data[max(0, len(data) - bound) :]
+    return len(window) - 1 - window.translate(_CONTROLS_TO_ZERO).rfind(0)
 
 
 def _merge(spans: Iterable[Span]) -> list[Span]:

@@ -6,8 +6,10 @@ Every member is reported, repeated ones too. An array at the top is a batch: eac
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
+MAX_FIELDS = 10_000
 _BETWEEN = re.compile(r"[\s,:\ufeff]*")
 
 
@@ -20,6 +22,10 @@ class Member(NamedTuple):
     end: int
 
 
+class TooMany(Exception):
+    pass
+
+
 def members(text: str, depth: int) -> list[Member]:
     """Down to `depth` objects below the top. Raises ValueError unless the text is JSON."""
     # Numbers are never needed, and a long one is slow to convert.
@@ -29,8 +35,16 @@ def members(text: str, depth: int) -> list[Member]:
     except RecursionError:
         raise ValueError("nested too deeply") from None
     start = _skip(text, 0)
-    starts = [item.start for item in _items(decoder, text, start)] if text[start] == "[" else [start]
-    return [member for start in starts for member in _members(decoder, text, start, "", depth)]
+    starts = [item.start for item in limited(_items(decoder, text, start))] if text[start] == "[" else [start]
+    return limited(member for start in starts for member in _members(decoder, text, start, "", depth))
+
+
+def limited[T](items: Iterator[T]) -> list[T]:
+    """Reading a body field by field holds up every other request."""
+    taken = list(islice(items, MAX_FIELDS + 1))
+    if len(taken) > MAX_FIELDS:
+        raise TooMany
+    return taken
 
 
 def _members(decoder: json.JSONDecoder, text: str, start: int, prefix: str, depth: int) -> Iterator[Member]:
