@@ -106,5 +106,5 @@ def _private(host: str, port: int, refusals: dict[Address, str | None]) -> Refus
     return Refusal(
         Reason.PRIVATE_ADDRESS,
         f"{what}. The gate dials such an address only if the host's service lists it under `private`.",
-        mend=f"private: [{entries}]",
+        mend=f"# in the service that allows this request\nprivate: [{entries}]",
     )
