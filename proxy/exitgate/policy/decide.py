@@ -5,7 +5,8 @@ when the services that own it permit every reading, so an ambiguous path cannot 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 
 from exitgate.policy.entries import HostEntry
 from exitgate.policy.hosts import Host, Target
@@ -66,31 +67,27 @@ def decide(policy: Policy, request: Request) -> Decision:
     deny, ask, allow = _hits(judge, named, serving, target)
     listing = [binding for binding in serving if not binding.service.only_denies]
     keepers = _keepers(serving) if listing else _keepers(named)
-    denial = Decision(
-        "deny",
+    decision = partial(
+        Decision,
         rules=(*deny.rules, *ask.rules, *allow.rules),
         route=(listing or serving)[0].route if serving else Route(),
         guarded=tuple(policy.secrets[name] for name in sorted({n for s in keepers for n in s.secrets})),
         other_credentials=bool(keepers) and all(_lifts(judge, service) for service in keepers),
         asked=bool(ask.rules),
     )
-    for binding, readings in deny.readings.items():
-        return replace(
-            denial, reason=Reason.DENIED_BY_RULE, service=binding.service, refused=judge.first(readings)
-        )
+    if deny.rules:
+        binding, readings = next(iter(deny.readings.items()))
+        return decision("deny", Reason.DENIED_BY_RULE, binding.service, refused=judge.first(readings))
     if not listing:
         elsewhere = dict.fromkeys(binding.entry for binding in named if not binding.service.only_denies)
-        return replace(denial, reason=Reason.HOST_NOT_ALLOWED, listed_as=tuple(elsewhere))
-    permits = {b: allow.readings.get(b, 0) | ask.readings.get(b, 0) for b in listing}
-    carrier = next((b for b in listing if permits[b] and not _uncovered(judge, b, permits)), None)
+        return decision("deny", Reason.HOST_NOT_ALLOWED, listed_as=tuple(elsewhere))
+    permits = {b: mask for b in listing if (mask := allow.readings.get(b, 0) | ask.readings.get(b, 0))}
+    carrier = next((binding for binding in permits if not _uncovered(judge, binding, permits)), None)
     if carrier is None:
-        refused = judge.first(
-            _uncovered(judge, next((b for b in listing if permits[b]), listing[0]), permits)
-        )
-        return replace(denial, reason=Reason.REQUEST_NOT_ALLOWED, service=listing[0].service, refused=refused)
-    return replace(
-        denial,
-        verdict="ask" if ask.rules else "allow",
+        refused = judge.first(_uncovered(judge, next(iter(permits), listing[0]), permits))
+        return decision("deny", Reason.REQUEST_NOT_ALLOWED, listing[0].service, refused=refused)
+    return decision(
+        "ask" if ask.rules else "allow",
         service=next(iter(ask.readings), carrier).service,
         route=carrier.route,
         secrets=_secrets(judge, permits, carrier.route),

@@ -1,10 +1,11 @@
 """The entries of a service's `hosts`: which names, schemes and ports each one covers."""
 
-from dataclasses import dataclass
-from typing import Literal
+import re
+from typing import Literal, NamedTuple
 
 from exitgate.policy.hosts import (
     DEFAULT_PORTS,
+    MAX_NAME,
     BadHost,
     Host,
     Scheme,
@@ -14,9 +15,11 @@ from exitgate.policy.hosts import (
     split_authority,
 )
 
+_PLAIN = re.compile(r"(?:\*\.)?(?:[a-z0-9_-]{1,63}\.)*+[a-z]{1,63}")
+"""An entry that is already normalised, as nearly all are."""
 
-@dataclass(frozen=True, slots=True)
-class HostEntry:
+
+class HostEntry(NamedTuple):
     pattern: str
     """A normalised host, `*.` and a normalised name, or `*`."""
     named_scheme: Scheme | None = None
@@ -50,6 +53,8 @@ class HostEntry:
 
 
 def parse_entry(text: str) -> HostEntry:
+    if _PLAIN.fullmatch(text) and len(text) <= MAX_NAME:
+        return HostEntry(text)
     prefix, found, rest = text.strip().rpartition("://")
     scheme = _scheme(prefix.lower()) if found else None
     authority, _, path = rest.partition("/")

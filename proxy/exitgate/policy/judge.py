@@ -6,6 +6,7 @@ which only a rule for any path allows. A raw tunnel is one reading too, of unkno
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 from exitgate.policy.policy import Service
 from exitgate.policy.readings import fold_case, readings
@@ -56,7 +57,7 @@ class Judge:
             return self._any_path
         if self._paths is None:
             return self._any_path if rule.broad else 0
-        patterns, paths = rule.paths, self._segments
+        patterns, paths = rule.patterns, self._segments
         if rule.broad:
             paths = self._folded = self._folded or [fold_case(path).split("/") for path in self._paths]
         elif len(patterns) > 1 and not patterns[0].matches(paths[0]):
@@ -79,7 +80,7 @@ class Judge:
 
 
 def _names_paths(service: Service) -> bool:
-    rules = (*service.allow, *service.ask, *service.deny, *service.other_credentials)
+    rules = chain(service.allow, service.ask, service.deny, service.other_credentials)
     return any(rule.paths for rule in rules)
 
 

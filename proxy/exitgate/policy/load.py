@@ -1,12 +1,13 @@
 """From files and `--allow` to a Policy. Loading reads no secret and uses no network."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from types import MappingProxyType
 
 from exitgate.policy.entries import HostEntry, parse_entry
 from exitgate.policy.files import Files
-from exitgate.policy.hosts import BadHost, address_of
+from exitgate.policy.hosts import BadHost, Host, address_of
 from exitgate.policy.index import Located, build_index
 from exitgate.policy.policy import Policy, PolicyTest, Service
 from exitgate.policy.problems import PolicyError, Problems
@@ -21,13 +22,24 @@ ALLOW_SERVICE = "--allow"
 
 def load_policy(path: Path | None, allow: Sequence[str] = ()) -> Policy:
     """Raises PolicyError with every problem that was found."""
+    # Nearly all that a load allocates stays alive: collecting meanwhile only adds a quarter to its time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _load(path, allow)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _load(path: Path | None, allow: Sequence[str]) -> Policy:
     problems = Problems()
     files = Files(problems)
     secrets: list[SecretSpec] = []
     services: list[Located] = []
     tests: list[PolicyTest] = []
     if path is not None:
-        # Here, so that `--allow` alone does not pay for importing pydantic and PyYAML.
+        # Here, so that `--allow` alone does not pay for importing PyYAML.
         from exitgate.policy.read import Reader
 
         secrets, in_files, tests = Reader(files, problems).read(path)
@@ -39,13 +51,14 @@ def load_policy(path: Path | None, allow: Sequence[str] = ()) -> Policy:
     index = build_index(services, problems)
     problems.raise_any()
     entries = [entry for service, _ in services for entry in service.hosts]
+    loopback = {pattern for pattern in index if _is_loopback(Host(pattern))}
     return Policy(
         secrets=MappingProxyType({spec.name: spec for spec in secrets}),
         services=MappingProxyType({service.name: service for service, _ in services}),
         hash=files.digest.hexdigest(),
         files=tuple(files.named),
         ports=frozenset(entry.port for entry in entries),
-        loopback_targets=frozenset((e.host, e.port) for e in entries if e.host and _is_loopback(e)),
+        loopback_targets=frozenset((Host(e.pattern), e.port) for e in entries if e.pattern in loopback),
         tests=tuple(tests),
         index=MappingProxyType(index),
     )
@@ -61,6 +74,5 @@ def _allow_service(allow: Sequence[str], problems: Problems) -> Service:
     return Service(ALLOW_SERVICE, tuple(hosts), allow=(Rule("all", "allow", None, 0),))
 
 
-def _is_loopback(entry: HostEntry) -> bool:
-    address = address_of(entry.host) if entry.host else None
-    return entry.host == "localhost" or (address is not None and address.is_loopback)
+def _is_loopback(host: Host) -> bool:
+    return host == "localhost" or bool((address := address_of(host)) and address.is_loopback)

@@ -1,135 +1,129 @@
-"""The shape of a policy file: its keys and their types. What the text in them means is checked elsewhere."""
+"""The shape of a policy file: its keys and their types. What the text in them means is checked elsewhere.
 
-from typing import Annotated, Literal
+pydantic can describe these types as a JSON Schema. Loading does not go through it, because importing it
+would take longer than all the rest of a sandbox's start.
+"""
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
-from pydantic_core import ErrorDetails
+import re
+from functools import cache
+from typing import Any, Literal, Required, TypedDict, get_args, get_origin, get_type_hints
 
-from exitgate.policy.document import Map, Node
+from exitgate.policy.nodes import Map, Node, Seq
 from exitgate.policy.problems import Problems, nearest, quote
 
+Texts = str | list[str]
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
-def _version(value: object) -> object:
-    return 1 if value == "1" else value
-
-
-def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
+SecretModel = TypedDict(
+    "SecretModel",
+    {"env": str, "file": str, "in": Texts, "prefix": str, "length": int, "placeholder": str},
+    total=False,
+)
 
 
-Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+class ServiceModel(TypedDict, total=False):
+    hosts: Required[Texts]
+    allow: Texts
+    ask: Texts
+    deny: Texts
+    secrets: Texts
+    other_credentials: Texts
+    private: Texts
+    ca_file: str
+    connect_to: str
+    encoded_slash: Literal["literal"]
+    tcp: bool
 
 
-class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+class ExpectationModel(TypedDict, total=False):
+    request: Required[str]
+    expect: Required[Literal["allow", "ask", "deny"]]
+    service: str
+    secrets: Texts
 
 
-class SecretModel(Model):
-    env: str | None = Field(None, description="The gate's environment variable that holds the value.")
-    file: str | None = Field(None, description="The file that holds the value.")
-    places: Texts = Field(
-        default_factory=list, alias="in", description="header:NAME, query:NAME, path or body:FIELD."
-    )
-    prefix: str | None = Field(None, description="How the placeholder starts.")
-    length: int | None = Field(None, description="The placeholder's length, prefix included.")
-    placeholder: str | None = Field(None, description="A fixed placeholder.")
+class PolicyModel(TypedDict, total=False):
+    version: Required[Literal[1]]
+    include: Texts
+    secrets: dict[str, SecretModel]
+    services: dict[str, ServiceModel]
+    tests: list[ExpectationModel]
 
 
-class ServiceModel(Model):
-    hosts: Texts = Field(description="Such as example.com, *.example.com or http://example.com:8080.")
-    allow: Texts = Field(default_factory=list, description="all, read, or rules such as GET /path/**.")
-    ask: Texts = Field(default_factory=list, description="Rules for requests that need a person's approval.")
-    deny: Texts = Field(
-        default_factory=list, description="Rules for requests that are refused, whatever allows them."
-    )
-    secrets: Texts = Field(
-        default_factory=list, description="The secrets that may go on the requests that this allows."
-    )
-    other_credentials: Texts = Field(
-        default_factory=list, description="Rules for requests that may carry other credentials."
-    )
-    private: Texts = Field(
-        default_factory=list, description="Non-public addresses that the hosts may resolve to."
-    )
-    ca_file: str | None = Field(None, description="PEM certificates to trust beside the system's roots.")
-    connect_to: str | None = Field(None, description="HOST:PORT to dial in place of the host.")
-    encoded_slash: Literal["literal"] | None = Field(None, description="The origin keeps %2f in a segment.")
-    tcp: bool = Field(False, description="The hosts are reached by raw tunnels, which are not inspected.")
-
-
-class ExpectationModel(Model):
-    request: str = Field(description="METHOD URL.")
-    expect: Annotated[Literal["allow", "ask", "deny"], BeforeValidator(_lower)]
-    service: str | None = Field(None, description="The service that should decide.")
-    secrets: Texts = Field(
-        default_factory=list, description="Exactly the secrets that may go on the request."
-    )
-
-
-class PolicyModel(Model):
-    model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
-
-    version: Annotated[Literal[1], BeforeValidator(_version)]
-    include: Texts | None = Field(None, description="More policy files, relative to this one.")
-    secrets: dict[str, SecretModel] | None = None
-    services: dict[str, ServiceModel] | None = None
-    tests: list[ExpectationModel] | None = None
-
-
+TRUE = ("true", "yes", "on")
+_FALSE = ("false", "no", "off")
+_QUOTES = "put it in quotes if it holds `: ` or starts with [ or {"
 _ADD = {"version": ": start the file with `version: 1`", "hosts": ": add `hosts: [example.com]`"}
-_EXPECTED = {
-    "string_type": "text (put it in quotes if it holds `: ` or starts with [ or {)",
-    "list_type": "a list, as in [a, b], or one value",
-    "dict_type": "a mapping, with one `name:` on each indented line",
-    "model_type": "a mapping, with one `key: value` on each indented line",
-    "int_parsing": "a whole number",
-    "int_type": "a whole number",
-    "bool_parsing": "true or false",
-    "bool_type": "true or false",
-}
 
 
-def validate[M: Model](model: type[M], node: Node, problems: Problems, value: object = None) -> M | None:
-    """The model of the node (or of a `value` cut from it), or None if its problems were reported."""
-    try:
-        return model.model_validate(node.value if value is None else value)
-    except ValidationError as error:
-        details = error.errors(include_url=False, include_input=False)
-    keys = [field.alias or name for name, field in model.model_fields.items()]
-    unknown = [str(detail["loc"][0]) for detail in details if detail["type"] == "extra_forbidden"]
-    for key in unknown:
-        if node[key].value is not None and not nearest(key, keys):
-            node[key].spot.keep_private()
-        hint = nearest(key, keys) or f"; the keys here are {', '.join(keys)}"
-        problems.add(node[key].key_spot, f"unknown key {quote(key)}{hint}")
-    for detail in details:
-        if detail["type"] == "missing":
-            key = str(detail["loc"][0])
-            if not any(nearest(typed, [key]) for typed in unknown):
+def check_shape(model: Any, node: Node, problems: Problems) -> bool:
+    """Reports unknown keys, missing keys and wrong types at this one level. True if there were none."""
+    if type(node.value) is not Map:
+        problems.add(node.key_spot, f"expected an indented `key: value` here, with keys from: {_keys(model)}")
+        return False
+    types, sound = _types(model), True
+    for key, value in node.value.items():
+        if key not in types:
+            if model is not PolicyModel or not key.startswith("x-"):
+                sound = _unknown(key, node[key], model, problems)
+        elif expected := _mismatch(value, types[key]):
+            sound = _wrong(key, node[key], expected, model, problems) and sound
+    for key in model.__required_keys__:
+        if key not in node.value:
+            sound = False
+            if not any(nearest(typed, [key]) for typed in node.value if typed not in types):
                 problems.add(node.key_spot, f"`{key}` is missing{_ADD.get(key, '')}")
-        elif detail["type"] != "extra_forbidden":
-            _report_type(detail, node, problems)
-    return None
+    return sound
 
 
-def _report_type(detail: ErrorDetails, node: Node, problems: Problems) -> None:
-    for step in detail["loc"]:
-        node = node[step]
-    key = detail["loc"][0] if detail["loc"] else None
-    subject = "this" if key is None else f"an item of `{key}`" if len(detail["loc"]) > 1 else f"`{key}`"
-    expected = _EXPECTED.get(detail["type"]) or detail.get("ctx", {}).get("expected", "something else")
-    if key == "secrets" and isinstance(node.value, Map):
-        for _, entry in node.entries():
-            entry.spot.keep_private()
+@cache
+def _types(model: Any) -> dict[str, Any]:
+    return {key: Texts if kind == Texts else kind for key, kind in get_type_hints(model).items()}
+
+
+def _keys(model: Any) -> str:
+    return ", ".join(_types(model))
+
+
+def _mismatch(value: object, kind: Any) -> str | None:
+    """What the value should have been, if it is not that."""
+    if kind is Texts:
+        fits = type(value) is str or (type(value) is Seq and set(map(type, value)) <= {str})
+        return None if fits else f"text or a list of text ({_QUOTES})"
+    if kind is str:
+        return None if type(value) is str else f"one piece of text ({_QUOTES})"
+    if get_origin(kind) is dict:
+        return None if type(value) is Map else "a mapping, with a `name:` on each indented line"
+    if get_origin(kind) is list:
+        return None if type(value) is Seq else "a list, with each item after a `- `"
+    word = value.lower() if type(value) is str else ""
+    if kind is int:
+        return None if re.fullmatch("[0-9]{1,9}", word) else "a whole number"
+    if kind is bool:
+        return None if word in TRUE + _FALSE else "true or false"
+    choices = [str(choice) for choice in get_args(kind)]
+    return None if word in choices else " or ".join(choices)
+
+
+def _unknown(key: str, node: Node, model: Any, problems: Problems) -> bool:
+    hint = nearest(key, _types(model))
+    if not hint or type(node.value) is Map:
+        # `token: ...` and the like.
+        node.spot.keep_private()
+    problems.add(node.key_spot, f"unknown key {quote(key)}{hint or f'; the keys here are {_keys(model)}'}")
+    return False
+
+
+def _wrong(key: str, node: Node, expected: str, model: Any, problems: Problems) -> bool:
+    if node.value is None and model is PolicyModel and key != "version":
+        # A section whose items are all commented out.
+        return True
+    node = next((item for item in node.items() if type(item.value) is not str), node)
+    if key == "secrets":
+        node.spot.keep_private()
     if key == "version":
         problems.add(node.spot, "this release of exitgate reads only `version: 1`")
-    elif key == "tests":
-        problems.add(node.spot, "`tests` must be a list, each item starting with `- request:`")
     elif node.value is None:
-        problems.add(node.key_spot, f"{subject} is empty: it must be {expected}")
+        problems.add(node.key_spot, f"`{key}` has an empty value: fill it in or remove it")
     else:
-        problems.add(node.spot, f"{subject} must be {expected}")
+        problems.add(node.spot, f"`{key}` must be {expected}")
+    return False

@@ -36,7 +36,7 @@ class Service:
         return bool(self.deny) and not (self.allow or self.ask)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Binding:
     """One host entry of one service, with the route that holds for it."""
 

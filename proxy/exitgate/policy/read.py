@@ -2,11 +2,13 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
-from exitgate.policy.document import Composer, Map, Node, Seq
+from exitgate.policy.document import Composer
 from exitgate.policy.files import Files, beside, expand
-from exitgate.policy.model import ExpectationModel, PolicyModel, validate
-from exitgate.policy.policy import PolicyTest, Service
+from exitgate.policy.model import ExpectationModel, PolicyModel, check_shape
+from exitgate.policy.nodes import Map, Node
+from exitgate.policy.policy import PolicyTest, Service, Verdict
 from exitgate.policy.problems import Problems, SourceFile, Spot, nearest, quote
 from exitgate.policy.read_secrets import check_placeholders, read_secret
 from exitgate.policy.read_services import read_service
@@ -14,14 +16,13 @@ from exitgate.policy.request import parse_request
 from exitgate.policy.secrets import SecretSpec
 
 MAX_INCLUDE_DEPTH = 32
-_SECTIONS = {"secrets": Map, "services": Map, "tests": Seq}
 
 
 class Reader:
     def __init__(self, files: Files, problems: Problems) -> None:
         self._files = files
         self._problems = problems
-        self._composer = Composer(problems)
+        self._size = 0
         self._seen: set[SourceFile] = set()
         self._secrets: dict[str, Node] = {}
         self._services: dict[str, Node] = {}
@@ -54,8 +55,8 @@ class Reader:
         if source is None or root is None:
             self._complete = False
             return
-        for text, spot in root["include"].texts():
-            self._include(text, spot, (*including, source))
+        for text, mark in root.texts("include"):
+            self._include(text, root.at(mark), (*including, source))
         for section, known in (("secrets", self._secrets), ("services", self._services)):
             for name, node in root[section].entries():
                 if (first := known.setdefault(name, node)) is not node:
@@ -75,7 +76,8 @@ class Reader:
 
     def _root(self, source: SourceFile) -> Node | None:
         self._seen.add(source)
-        root = self._composer.read(source)
+        composer = Composer(source, self._problems, self._size)
+        root, self._size = composer.read(), composer.size
         if root is None:
             return None
         if not isinstance(root.value, Map):
@@ -84,41 +86,40 @@ class Reader:
             what = "the file is empty" if root.value is None else "this is not a policy"
             self._problems.add(root.spot, f"{what}: a policy starts with `version: 1`")
             return None
-        # The sections are validated item by item, so that one bad item hides nothing about the others.
-        outline = {
-            key: None if type(value) is _SECTIONS.get(key) else value
-            for key, value in root.value.items()
-            if not key.startswith("x-")
-        }
-        if validate(PolicyModel, root, self._problems, outline) is None:
-            self._complete &= all(
-                key in ("version", "include") or value is None for key, value in outline.items()
+        if not check_shape(PolicyModel, root, self._problems):
+            # A misspelt or malformed section goes unread.
+            keys = [key for key in root.value if not key.startswith("x-")]
+            self._complete &= all(key in PolicyModel.__annotations__ for key in keys) and all(
+                isinstance(root[key].value, Map | None) for key in ("secrets", "services")
             )
-        return root if root["version"].value in ("1", None) else None
+        return root if root.text("version") in ("1", None) else None
 
     def _test(self, node: Node) -> PolicyTest | None:
-        model = validate(ExpectationModel, node, self._problems)
-        if model is None:
+        if not check_shape(ExpectationModel, node, self._problems):
             return None
-        method, url = [*model.request.split(maxsplit=1), "", ""][:2]
+        text = node.text("request") or ""
+        method, url = [*text.split(maxsplit=1), "", ""][:2]
         try:
             request = parse_request(method, url.strip())
         except ValueError as error:
             self._problems.add(node["request"].spot, str(error))
             return None
-        secrets = frozenset(model.secrets) if "secrets" in model.model_fields_set else None
-        file, line = node.spot.source.path, node.spot.line
-        return PolicyTest(model.request, request, model.expect, model.service, secrets, file, line)
+        expect = cast("Verdict", str(node.text("expect")).lower())
+        secrets = frozenset(name for name, _ in node.texts("secrets")) if "secrets" in node else None
+        return PolicyTest(
+            text, request, expect, node.text("service"), secrets, node.source.path, node.spot.line
+        )
 
     def _check_names(self) -> None:
         listed = set()
         for node in self._services.values():
-            listed.update(self._known(node["secrets"], self._secrets, "secret"))
-            # The misspelt key has its own error, and the secret should not get a second one.
-            listed.update(name for name, _ in node["secret"].texts())
+            listed.update(self._known(node, "secrets", self._secrets))
+            if "secret" in node:
+                # The misspelt key has its own error, and the secret should not get a second one.
+                listed.update(name for name, _ in node.texts("secret"))
         for node in self._tests:
-            self._known(node["secrets"], self._secrets, "secret")
-            self._known(node["service"], self._services, "service")
+            self._known(node, "secrets", self._secrets)
+            self._known(node, "service", self._services)
         for name, node in self._secrets.items():
             if name not in listed:
                 message = (
@@ -126,10 +127,12 @@ class Reader:
                 )
                 self._problems.add(node.key_spot, message)
 
-    def _known(self, node: Node, defined: dict[str, Node], what: str) -> list[str]:
-        names = node.texts()
-        for name, spot in names:
+    def _known(self, node: Node, key: str, defined: dict[str, Node]) -> list[str]:
+        names = []
+        for name, mark in node.texts(key):
+            names.append(name)
             if name not in defined:
+                what = key.removesuffix("s")
                 hint = nearest(name, defined) or f"; define it under the top-level `{what}s`"
-                self._problems.add(spot, f"unknown {what} {quote(name)}{hint}")
-        return [name for name, _ in names]
+                self._problems.add(node.at(mark), f"unknown {what} {quote(name)}{hint}")
+        return names

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from exitgate.policy.document import Map, Node
 from exitgate.policy.files import beside
-from exitgate.policy.model import SecretModel, validate
+from exitgate.policy.model import SecretModel, check_shape
+from exitgate.policy.nodes import Map, Node
 from exitgate.policy.problems import Problems, Spot
 from exitgate.policy.secrets import DEFAULT_PLACES, EnvSource, FileSource, Place, SecretSpec, Source
 
@@ -41,81 +41,79 @@ def read_secret(name: str, node: Node, problems: Problems) -> SecretSpec | None:
         pasted.spot.keep_private()
         problems.add(pasted.key_spot, _NO_VALUES)
         return None
-    model = validate(SecretModel, node, problems)
-    if model is None:
+    if not check_shape(SecretModel, node, problems):
+        node.spot.keep_private()
         return None
-    for key, message in _shape_problems(model):
+    prefix, placeholder = node.text("prefix"), node.text("placeholder")
+    length = int(text) if (text := node.text("length")) else None
+    for key, message in _placeholder_problems(prefix, length, placeholder):
         problems.add(node[key].spot, message)
-    places = _places(node["in"], problems) if "places" in model.model_fields_set else DEFAULT_PLACES
-    source = _source(model, node, problems)
-    if source is None:
-        return None
-    return SecretSpec(name, source, places, model.prefix, model.length, model.placeholder)
+    places = _places(node, problems) if "in" in node else DEFAULT_PLACES
+    source = _source(node, problems)
+    return None if source is None else SecretSpec(name, source, places, prefix, length, placeholder)
 
 
 def check_placeholders(secrets: list[tuple[SecretSpec, Spot]], problems: Problems) -> None:
     fixed = [(spec.placeholder, spec.name, spot) for spec, spot in secrets if spec.placeholder]
-    fixed.sort(key=lambda item: len(item[0]))
-    for index, (text, name, spot) in enumerate(fixed):
-        if inner := next((other for part, other, _ in fixed[:index] if part in text), None):
+    owners = {text: name for text, name, _ in reversed(fixed)}
+    sizes = {len(text) for text in owners if MIN_FIXED <= len(text) <= MAX_LENGTH}
+    for text, name, spot in fixed:
+        parts = (text[at : at + size] for size in sizes for at in range(len(text[:MAX_LENGTH]) - size + 1))
+        if inner := next((owners[part] for part in parts if owners.get(part, name) != name), None):
             problems.add(spot, f"the placeholder of {name} contains that of {inner}: make them differ")
 
 
 def _pasted(node: Node) -> Node | None:
     if not isinstance(node.value, Map):
         return None if node.value is None else node
-    known = {field.alias or name for name, field in SecretModel.model_fields.items()}
     for key, entry in node.entries():
-        if key.lower() == "value" or (key not in known and entry.value is None):
+        if key.lower() == "value" or (key not in SecretModel.__annotations__ and entry.value is None):
             return entry
     return None
 
 
-def _source(model: SecretModel, node: Node, problems: Problems) -> Source | None:
-    if model.file and model.env is None:
-        return FileSource(beside(node["file"].spot, model.file))
-    if model.env is None or model.file is not None:
+def _source(node: Node, problems: Problems) -> Source | None:
+    env, file = node.text("env"), node.text("file")
+    if file and env is None:
+        return FileSource(beside(node.spot, file))
+    if env is None or file is not None:
         problems.add(node.key_spot, "a secret needs exactly one source: `env: VARIABLE` or `file: PATH`")
-    elif not re.fullmatch(_VARIABLE, model.env):
+    elif not re.fullmatch(_VARIABLE, env):
         node["env"].spot.keep_private()
         problems.add(
             node["env"].spot, "`env` takes a variable's name, with no $ or braces, and not its value"
         )
     else:
-        return EnvSource(model.env)
+        return EnvSource(env)
     return None
 
 
-def _shape_problems(model: SecretModel) -> Iterator[tuple[str, str]]:
-    prefix = model.prefix or ""
-    for key, text in (("prefix", prefix), ("placeholder", model.placeholder or "")):
-        if not re.fullmatch(_URL_SAFE, text):
+def _placeholder_problems(
+    prefix: str | None, length: int | None, fixed: str | None
+) -> Iterator[tuple[str, str]]:
+    for key, text in (("prefix", prefix), ("placeholder", fixed)):
+        if text and not re.fullmatch(_URL_SAFE, text):
             yield key, f"`{key}` may hold only letters, digits and _ - . ~"
-    if len(prefix) > MAX_PREFIX:
+    if prefix and len(prefix) > MAX_PREFIX:
         yield "prefix", f"`prefix` has at most {MAX_PREFIX} characters"
-    if model.length is not None and not len(prefix) + MIN_RANDOM <= model.length <= MAX_LENGTH:
-        least = len(prefix) + MIN_RANDOM
-        yield (
-            "length",
-            f"`length` must be from {least} to {MAX_LENGTH}, to leave {MIN_RANDOM} random characters",
-        )
-    if model.placeholder is None:
-        return
-    if not MIN_FIXED <= len(model.placeholder) <= MAX_LENGTH:
-        yield "placeholder", f"`placeholder` must have from {MIN_FIXED} to {MAX_LENGTH} characters"
-    if model.prefix is not None or model.length is not None:
+    least = len(prefix or "") + MIN_RANDOM
+    if length is not None and not least <= length <= MAX_LENGTH:
+        yield "length", f"`length` must be {least} to {MAX_LENGTH}, to leave {MIN_RANDOM} random characters"
+    if fixed is not None and not MIN_FIXED <= len(fixed) <= MAX_LENGTH:
+        yield "placeholder", f"`placeholder` must have {MIN_FIXED} to {MAX_LENGTH} characters"
+    if fixed is not None and (prefix, length) != (None, None):
         yield "placeholder", "`placeholder` fixes the whole text: remove it, or `prefix` and `length`"
 
 
 def _places(node: Node, problems: Problems) -> frozenset[Place]:
     places = set()
-    if not node.value:
-        problems.add(node.spot, "`in` is empty: name a place, or remove it for the usual headers")
-    for text, spot in node.texts():
+    if not node.texts("in"):
+        problems.add(node["in"].spot, "`in` is empty: name a place, or remove it for the usual headers")
+    for text, mark in node.texts("in"):
         try:
             places.add(_place(text))
         except ValueError as error:
-            problems.add(spot, str(error))
+            problems.add(node.at(mark), str(error))
     return frozenset(places)
 
 

@@ -6,6 +6,7 @@ method is therefore refused, and the error gives the way to write it on purpose.
 
 import re
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +22,6 @@ METHODS = frozenset(_COMMON_METHODS) | {
     *("PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "MKCALENDAR", "MKACTIVITY"),
     *("CHECKIN", "CHECKOUT", "UNCHECKOUT", "MERGE", "LABEL", "UPDATE", "BIND", "UNBIND", "REBIND"),
 }
-_READ = frozenset({"GET", "HEAD", "OPTIONS"})
 _SHAPE = "a rule is `all`, `read` or `[METHOD[,METHOD]] /path`"
 _SLIPS = {
     r"\?": "'?' is reserved: rules do not see the query (a question mark in a path is %3F)",
@@ -30,10 +30,11 @@ _SLIPS = {
     r"[{}]|/:": "rules have no named parameters: write * for any segment (or %7B, %7D, %3A for { } :)",
     r"[^/]\*\*|\*\*[^/]": "** stands for whole segments: write /**/ or /**/*.ext, or * within one segment",
 }
-_ANY_SLIP = re.compile("|".join(_SLIPS))
+_PLAIN_RULE = re.compile(r"([A-Z,]+ |)((?:/(?:\*\*?|[\w-][\w.-]*+))++)", re.ASCII)
+"""A rule with no slip and only one reading, as nearly all are."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rule:
     text: str
     kind: Kind
@@ -42,32 +43,38 @@ class Rule:
     line: int
     methods: frozenset[str] | None = None
     """None for any method."""
-    paths: tuple[PathPattern, ...] = ()
+    paths: tuple[str, ...] = ()
     """The pattern as written and then its own other readings. Empty for any path."""
 
     @property
     def broad(self) -> bool:
         return self.kind in ("deny", "ask")
 
+    @cached_property
+    def patterns(self) -> tuple[PathPattern, ...]:
+        """Made on first use: in a large policy, most rules never meet a request."""
+        return tuple(PathPattern.compile(path, broad=self.broad) for path in self.paths)
 
-def parse_rule(text: str, kind: Kind, file: Path | None, line: int, *, literal_slash: bool = False) -> Rule:
+
+def parse_rule(text: str, kind: Kind, file: Path | None, line: int, literal_slash: bool = False) -> Rule:
     """Raises ValueError with the cause and the mend."""
     text = text.strip()
     broad = kind in ("deny", "ask")
-    methods, path = _split(text)
-    if methods and "GET" in methods:
-        # On the wire a handshake is a GET, and an origin that ignores the upgrade answers it as one.
-        methods |= {"HEAD", "WS"} if broad else {"HEAD"}
+    plain = _PLAIN_RULE.fullmatch(text)
+    head, path = plain.groups() if plain else _split(text)
+    methods = _methods(head, broad) if head else None
     if path == "/**":
         return Rule(text, kind, file, line, methods)
+    if plain:
+        return Rule(text, kind, file, line, methods, (path.replace("*", STAR),))
     spelled = path if path == "*" else path.encode().decode("latin-1").replace("*", STAR)
     forms = readings(spelled, literal_slash=literal_slash, decoding_only=broad)
     if forms is None:
         raise ValueError("this path can be read in too many ways: write it without escapes and dot segments")
-    return Rule(text, kind, file, line, methods, tuple([PathPattern.compile(f, broad=broad) for f in forms]))
+    return Rule(text, kind, file, line, methods, tuple(forms))
 
 
-def _split(text: str) -> tuple[frozenset[str] | None, str]:
+def _split(text: str) -> tuple[str, str]:
     head, slash, tail = text.partition("/")
     if not slash:
         return _keyword(text)
@@ -76,27 +83,37 @@ def _split(text: str) -> tuple[frozenset[str] | None, str]:
     if head and not head[-1].isspace():
         raise ValueError(f"a path starts with '/', after a space if it follows a method: {_SHAPE}")
     path = slash + tail
-    if _ANY_SLIP.search(path):
-        raise ValueError(next(why for slip, why in _SLIPS.items() if re.search(slip, path)))
+    for slip, why in _SLIPS.items():
+        if re.search(slip, path):
+            raise ValueError(why)
     if not path.isprintable():
         raise ValueError("this path holds an invisible character: remove it, or percent-encode it")
-    return (frozenset(map(_method, head.split(","))) if head else None), path
+    return head, path
 
 
-def _keyword(text: str) -> tuple[frozenset[str] | None, str]:
+def _keyword(text: str) -> tuple[str, str]:
     match text.lower().split():
         case ["all"]:
-            return None, "/**"
+            return "", "/**"
         case ["read"]:
-            return _READ, "/**"
+            return "GET,OPTIONS", "/**"
         case ["options", "*"]:
-            return frozenset({"OPTIONS"}), "*"
+            return "OPTIONS", "*"
         case [word] if word.upper() in METHODS:
             raise ValueError(
                 f'{quote(text)} needs a path, as in "{word.upper()} /**"; '
                 'inside [ ], quote a rule that has a comma: "GET,POST /path"'
             )
     raise ValueError(f"{quote(text)} is not a rule: {_SHAPE}{nearest(text, ('all', 'read'))}")
+
+
+@lru_cache(maxsize=256)
+def _methods(head: str, broad: bool) -> frozenset[str]:
+    methods = frozenset(map(_method, head.split(",")))
+    if "GET" not in methods:
+        return methods
+    # On the wire a handshake is a GET, and an origin that ignores the upgrade answers it as one.
+    return methods | ({"HEAD", "WS"} if broad else {"HEAD"})
 
 
 def _method(text: str) -> str:
