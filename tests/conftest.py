@@ -1,4 +1,95 @@
+import itertools
+from contextlib import ExitStack, closing
+
+import pytest
 from hypothesis import settings
+
+from exitgate.network import system
+from tests.support.gate import InProcessGate, ServedGate, write_policy
+from tests.support.http2 import Http2Origin
+from tests.support.origin import Origin, tls_context
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def keep():
+    """Closes what it is given when the test ends, last first."""
+    with ExitStack() as stack:
+        yield lambda thing: stack.enter_context(closing(thing))
+
+
+@pytest.fixture
+def origin(keep):
+    """HTTP/1.1 over TLS, as api.test."""
+    return keep(Origin(tls_context("api.test")))
+
+
+@pytest.fixture
+def other(keep):
+    """HTTP/1.1 over TLS, as other.test."""
+    return keep(Origin(tls_context("other.test")))
+
+
+@pytest.fixture
+def plain(keep):
+    return keep(Origin())
+
+
+@pytest.fixture
+def origin2(keep):
+    """HTTP/2 over TLS, as api.test."""
+    return keep(Http2Origin(tls_context("api.test", alpn=["h2"])))
+
+
+@pytest.fixture
+def policy_file(tmp_path):
+    """Writes a policy, with its secrets and the origins' CA, into a directory of its own."""
+    numbers = itertools.count()
+
+    def write(services, secrets=None, **more):
+        directory = tmp_path / f"gate{next(numbers)}"
+        directory.mkdir()
+        return write_policy(directory, services, secrets, **more)
+
+    return write
+
+
+@pytest.fixture
+def start_gate(keep, policy_file):
+    return lambda services, secrets=None, **settings: keep(
+        InProcessGate(policy_file(services, secrets), **settings)
+    )
+
+
+@pytest.fixture
+def serve_gate(keep, policy_file):
+    return lambda services, *flags, **more: keep(ServedGate(policy_file(services), *flags, **more))
+
+
+@pytest.fixture
+def gate(start_gate, origin, other):
+    """api.test may have the secret TOKEN, and other.test is allowed without it."""
+    return start_gate(
+        {"api": origin.service("api.test", secrets=["TOKEN"]), "other": other.service("other.test")}
+    )
+
+
+@pytest.fixture(params=["--http1.1", "--http2"])
+def version(request):
+    """A flag for curl."""
+    return request.param
+
+
+@pytest.fixture
+def lookups(monkeypatch):
+    """Every name resolves to loopback, and is noted."""
+    names = []
+
+    async def lookup(name):
+        names.append(name)
+        return ["127.0.0.1"]
+
+    monkeypatch.setattr(system, "SystemLookup", lambda: lookup)
+    return names

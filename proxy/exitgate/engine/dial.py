@@ -1,0 +1,101 @@
+"""Opening a connection to a destination: to its vetted addresses only, or through the company proxy."""
+
+import asyncio
+import os
+import socket
+
+import aiohappyeyeballs
+
+from exitgate.engine.hooks import Destination
+from exitgate.engine.http1 import Http1Client
+from exitgate.engine.link import Link
+from exitgate.engine.messages import END, make_request
+from exitgate.engine.stream import Broken
+from exitgate.engine.tls import Tls, origin_context
+from exitgate.network.listen import spell
+from exitgate.network.via import Via
+
+
+async def dial(destination: Destination, *, http2: bool, tunnel: bool) -> tuple[Link, tuple[str, int]]:
+    """A link of raw bytes, inside verified TLS if the target has it, and the address that was reached.
+
+    Without `tunnel`, a link through the company proxy ends at that proxy.
+    """
+    via = destination.via
+    link = Link(lingers=False)
+    try:
+        if via:
+            address = destination.addresses[0]
+            await _reach_proxy(link, via, address if tunnel else None)
+        else:
+            address = await _connect(link, destination.addresses)
+        if destination.target.scheme == "https":
+            await _secure(
+                link, Tls(origin_context(destination.ca_file, http2=http2), destination.target.host)
+            )
+    except BaseException:
+        if hasattr(link, "transport"):
+            link.abort()
+        raise
+    return link, address
+
+
+async def _connect(link: Link, addresses: tuple[tuple[str, int], ...]) -> tuple[str, int]:
+    infos = [
+        (socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, 0, "", (host, port))
+        for host, port in addresses
+    ]
+    try:
+        sock = await aiohappyeyeballs.start_connection(infos, happy_eyeballs_delay=0.25)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        address: tuple[str, int] = sock.getpeername()[:2]
+        await asyncio.get_running_loop().create_connection(lambda: link, sock=sock)
+    except OSError as error:
+        raise Broken(_cause(error)) from None
+    return address
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, socket.gaierror):
+        return "its name does not resolve"
+    return os.strerror(error.errno).lower() if error.errno else "no address answered"
+
+
+async def _secure(link: Link, tls: Tls) -> None:
+    stream = link.secure(tls)
+    while not tls.ready:
+        if stream.complete:
+            raise Broken("it hung up during the TLS handshake")
+        await stream.changed()
+
+
+async def _reach_proxy(link: Link, via: Via, onward: tuple[str, int] | None) -> None:
+    try:
+        await asyncio.get_running_loop().create_connection(lambda: link, via.proxy.host, via.proxy.port)
+        if via.proxy.scheme == "https":
+            await _secure(link, Tls(origin_context(None, http2=False), via.proxy.host))
+        if onward:
+            await _open_tunnel(link, via, spell(onward).encode())
+    except OSError as error:
+        raise Broken(f"the company proxy could not be reached: {_cause(error)}") from None
+    except Broken as broken:
+        raise Broken(f"the company proxy failed: {broken}") from None
+
+
+async def _open_tunnel(link: Link, via: Via, authority: bytes) -> None:
+    fields = [(b"Host", authority), *proxy_fields(via)]
+    stream = link.open(link.switch(Http1Client).next_stream_id())
+    stream.send_head(make_request(b"CONNECT", b"", authority, b"", b"HTTP/1.1", fields), end=True)
+    stream.send(END)
+    status = (await stream.receive_head()).status_code
+    if status != 200:
+        raise Broken(refused_by_proxy(status))
+    link.raw()
+
+
+def proxy_fields(via: Via) -> list[tuple[bytes, bytes]]:
+    return [(b"Proxy-Authorization", via.authorization)] if via.authorization else []
+
+
+def refused_by_proxy(status: int) -> str:
+    return f"it answered {status}" + (": check the credentials in --via" if status == 407 else "")

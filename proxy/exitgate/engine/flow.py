@@ -1,0 +1,78 @@
+"""One attempt by a client, as the addon sees it."""
+
+import secrets
+import time
+from dataclasses import dataclass
+
+from mitmproxy.http import Request
+
+from exitgate.engine.messages import END, Part, interim_continue, tokens
+from exitgate.engine.stream import Stream
+from exitgate.reasons import Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """How a connection reached the gate. All but `captured` is the client's word, and unchecked."""
+
+    captured: tuple[str, int] | None = None
+    """The address that a client dialled, taking the gate for the origin."""
+    connect: Request | None = None
+    """The CONNECT that opened the tunnel."""
+    tls: bool = False
+    sni: str | None = None
+
+
+class Flow:
+    def __init__(self, arrival: Arrival, request: Request | None, client: Stream | None = None) -> None:
+        self.id = secrets.token_hex(8)
+        self.arrival = arrival
+        self.request = request
+        """None if what came could not be read as a request."""
+        self.started = time.monotonic()
+        self.ahead: list[Part] = []
+        """What `read_body` took from the client, to be sent first."""
+        self._client = client
+        self._invited = False
+
+        self.address: str | None = None
+        self.status: int | None = None
+        self.bytes_sent = 0
+        self.bytes_received = 0
+        self.failure: Refusal | None = None
+        self.replied = False
+        """The client has the origin's head, so the gate can no longer answer in its place."""
+        self.abandoned = False
+        """Nobody waits for a reply any more."""
+
+    def invite_body(self) -> None:
+        """Answer `Expect: 100-continue`, once."""
+        assert self._client and self.request
+        if not self._invited and not self._client.complete:
+            self._invited = True
+            expects = b"100-continue" in tokens(self.request.headers.fields, b"expect")
+            if expects and not self.request.is_http10:
+                self._client.send_head(interim_continue(), end=False)
+
+    async def read_body(self, limit: int) -> bytes | None:
+        """The whole body, or None if it is longer than `limit`. Either way it is still sent in full."""
+        assert self._client
+        self.invite_body()
+        body = bytearray()
+        rest: list[Part] = []
+        while len(body) <= limit and END not in rest:
+            part = await self._client.receive()
+            if isinstance(part, bytes):
+                body += part
+            else:
+                rest.append(part)
+        whole = bytes(body)
+        self.ahead = [whole, *rest]
+        return whole if len(whole) <= limit else None
+
+    def replace_body(self, body: bytes) -> None:
+        """After `read_body` gave the whole of it."""
+        assert self.request
+        self.ahead[0] = body
+        if b"content-length" in self.request.headers:
+            self.request.headers[b"content-length"] = str(len(body))

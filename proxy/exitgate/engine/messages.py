@@ -1,0 +1,82 @@
+"""The parts of a message, and the header fields that belong to one connection and stop at the gate."""
+
+import enum
+import re
+import time
+from collections.abc import Iterable, Sequence
+
+from mitmproxy.http import Headers, Request, Response
+
+type Fields = Sequence[tuple[bytes, bytes]]
+
+
+class End(enum.Enum):
+    END = enum.auto()
+
+
+END = End.END
+
+type Part = bytes | Headers | End
+"""What follows a head: pieces of the body, perhaps trailers, and the end."""
+
+TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_LINE_BREAK = re.compile(rb"[\0\r\n]")
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-connection proxy-authorization proxy-authenticate"
+    b" te transfer-encoding upgrade http2-settings expect".split()
+)
+
+
+def values(fields: Fields, name: bytes) -> list[bytes]:
+    return [value for key, value in fields if key.lower() == name]
+
+
+def tokens(fields: Fields, name: bytes) -> list[bytes]:
+    """The members of a comma-separated field, in lower case."""
+    return [token.strip().lower() for value in values(fields, name) for token in value.split(b",")]
+
+
+def without(fields: Fields, names: Iterable[bytes]) -> list[tuple[bytes, bytes]]:
+    return [field for field in fields if field[0].lower() not in names]
+
+
+def end_to_end(fields: Fields) -> list[tuple[bytes, bytes]]:
+    # A client that could name these two in Connection would unframe or misdirect its request.
+    named = set(tokens(fields, b"connection")) - {b"content-length", b"host"}
+    return without(fields, _HOP_BY_HOP | named if named else _HOP_BY_HOP)
+
+
+def declared_length(fields: Fields) -> int | None:
+    """For fields whose framing has been checked."""
+    lengths = values(fields, b"content-length")
+    return int(lengths[0]) if lengths else None
+
+
+def is_websocket(request: Request) -> bool:
+    return (
+        request.data.method == b"GET"
+        and request.is_http11
+        and b"websocket" in tokens(request.headers.fields, b"upgrade")
+    )
+
+
+def make_request(
+    method: bytes, scheme: bytes, authority: bytes, path: bytes, version: bytes, fields: Fields
+) -> Request:
+    """With `host` and `port` left empty: the gate reads the raw authority, with its own normaliser."""
+    headers = Headers(fields)
+    return Request("", 0, method, scheme, authority, path, version, headers, None, None, time.time(), None)
+
+
+def make_response(status: int, phrase: bytes, fields: Fields = (), body: bytes = b"") -> Response:
+    return Response(b"HTTP/1.1", status, phrase, Headers(fields), body, None, time.time(), None)
+
+
+def interim_continue() -> Response:
+    return make_response(100, b"Continue")
+
+
+def well_formed(fields: Fields) -> bool:
+    """Whether every version of HTTP would read these as the same fields."""
+    return all(TOKEN.fullmatch(name) and not _LINE_BREAK.search(value) for name, value in fields)

@@ -1,0 +1,49 @@
+"""A request as it goes on the wire to an origin, in the version that the origin speaks."""
+
+from mitmproxy.http import Request
+
+from exitgate.engine.dial import proxy_fields
+from exitgate.engine.hooks import Destination
+from exitgate.engine.messages import end_to_end, is_websocket, make_request, tokens, values, without
+from exitgate.engine.pool import Speak
+
+SAFE_METHODS = (b"GET", b"HEAD", b"OPTIONS")
+
+
+def choose_speak(request: Request, destination: Destination) -> Speak:
+    """The client's own version, so that the origin behaves as it would with no gate between them."""
+    target = destination.target
+    if target.scheme == "tcp":
+        return Speak.RAW
+    if request.is_http2:
+        return Speak.HTTP2
+    by_name = destination.via and destination.addresses == ((target.host, target.port),)
+    if by_name and target.scheme == "http" and not is_websocket(request):
+        return Speak.HTTP1_TO_PROXY
+    return Speak.HTTP1
+
+
+def outbound(request: Request, destination: Destination, speak: Speak, *, http2: bool, body: bool) -> Request:
+    """`request` has one Host field, which the addon has set."""
+    method, path, received = request.data.method, request.data.path, request.headers.fields
+    scheme, authority = destination.target.scheme.encode(), values(received, b"host")[0]
+    fields = end_to_end(received)
+    wants_trailers = b"trailers" in tokens(received, b"te")
+    if http2:
+        fields = without(fields, {b"host"}) + [(b"te", b"trailers")] * wants_trailers
+        return make_request(method, scheme, authority, path, b"HTTP/2.0", fields)
+
+    if request.is_http2 and len(cookies := values(fields, b"cookie")) > 1:
+        fields = [*without(fields, {b"cookie"}), (b"cookie", b"; ".join(cookies))]
+    if is_websocket(request):
+        # With no extension agreed there is no compression, so frames can be masked and cannot inflate.
+        fields = without(fields, {b"sec-websocket-extensions"})
+        fields += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
+    elif body and method.upper() in SAFE_METHODS:
+        # An origin that leaves such a body unread would take it for the next request.
+        fields.append((b"Connection", b"close"))
+    if speak is Speak.HTTP1_TO_PROXY and destination.via:
+        # With Max-Forwards: 0 the proxy itself would answer a TRACE, and quote its own credentials.
+        fields = without(fields, {b"max-forwards"}) + proxy_fields(destination.via)
+        return make_request(method, scheme, authority, path, b"HTTP/1.1", fields)
+    return make_request(method, b"", b"", path, b"HTTP/1.1", fields)

@@ -1,0 +1,89 @@
+"""The listeners, the connections and exchanges under way, their time limits, and stopping."""
+
+import asyncio
+import socket
+import time
+from functools import partial
+
+from exitgate.engine.exchange import Exchange
+from exitgate.engine.flow import Flow
+from exitgate.engine.hooks import Addon
+from exitgate.engine.pool import Pool
+from exitgate.engine.stream import Stream
+from exitgate.engine.tls import ClientTls
+from exitgate.engine.visit import Visit
+from exitgate.limits import Limits
+from exitgate.reasons import Reason, Refusal
+
+_SWEEP_SECONDS = 0.5
+_BACKLOG = 1024
+
+
+class Server:
+    def __init__(self, addon: Addon, limits: Limits) -> None:
+        self.addon = addon
+        self.limits = limits
+        self.tls = ClientTls()
+        self._pool = Pool()
+        self._listeners: list[asyncio.Server] = []
+        self._visits: set[Visit] = set()
+        self._exchanges: set[Exchange] = set()
+        self._loop = asyncio.get_running_loop()
+        self._sweeper = self._loop.call_soon(self._sweep)
+
+    async def listen(self, sock: socket.socket, *, captured: bool) -> None:
+        """Serve a bound socket: as a proxy, or as whichever origin its clients take it for."""
+        create = self._loop.create_unix_server if sock.family == socket.AF_UNIX else self._loop.create_server
+        self._listeners.append(
+            await create(partial(Visit, self, captured=captured), sock=sock, backlog=_BACKLOG)
+        )
+
+    def admit(self, visit: Visit) -> Refusal | None:
+        self._visits.add(visit)
+        most = self.limits.max_connections
+        if len(self._visits) <= most:
+            return None
+        if len(self._visits) > 2 * most:  # Even the refused are heard out, and that too has a limit.
+            self._loop.call_soon(visit.transport.close)
+        return Refusal(Reason.RATE_LIMITED, f"This client has {most} connections open (--max-connections).")
+
+    def leave(self, visit: Visit) -> None:
+        self._visits.discard(visit)
+
+    def start_exchange(self, flow: Flow, client: Stream) -> None:
+        exchange = Exchange(self.addon, self._pool, self.limits, flow, client)
+        self._exchanges.add(exchange)
+        exchange.task.add_done_callback(lambda _: self._exchanges.discard(exchange))
+
+    def _sweep(self) -> None:
+        self._sweeper = self._loop.call_later(_SWEEP_SECONDS, self._sweep)
+        now = time.monotonic()
+        for exchange in self._exchanges:
+            exchange.sweep()
+        for visit in list(self._visits):
+            visit.sweep(now)
+        self._pool.sweep()
+        for link in (*self._visits, *self._pool.links()):
+            link.hurry(now, patience=self.limits.idle_timeout)
+
+    async def stop(self, grace: float, hurry: asyncio.Event | None = None) -> None:
+        """Take no more connections, give those under way `grace` seconds, and end the rest."""
+        for listener in self._listeners:
+            listener.close()
+        deadline = time.monotonic() + grace
+        while time.monotonic() < deadline and not (hurry and hurry.is_set()):
+            for visit in list(self._visits):
+                visit.retire()
+            if not self._exchanges and not any(visit.unsent for visit in self._visits):
+                break
+            await asyncio.sleep(0.02)
+        while self._exchanges or self._visits:
+            for exchange in self._exchanges:
+                exchange.end(Refusal(Reason.UPSTREAM_ERROR, "The gate was stopped.", status=503))
+            await asyncio.sleep(0.001)
+            for visit in list(self._visits):
+                visit.close()
+                visit.transport.abort()
+        for link in self._pool.links():
+            link.abort()
+        self._sweeper.cancel()

@@ -1,0 +1,129 @@
+"""What follows HTTP on a connection: a raw tunnel, or WebSocket."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+
+from mitmproxy.http import Request, Response
+from wsproto.frame_protocol import CloseReason, Frame, FrameProtocol, Opcode, ParseFailed
+from wsproto.utilities import generate_accept_token
+
+from exitgate.engine.flow import Flow
+from exitgate.engine.hooks import ResponseFilter
+from exitgate.engine.messages import END, tokens, values
+from exitgate.engine.stream import Stream
+from exitgate.limits import WEBSOCKET_MESSAGE_BYTES
+from exitgate.reasons import Reason, Refusal
+
+type Count = Callable[[int], None]
+
+
+def _counters(flow: Flow) -> tuple[Count, Count]:
+    def sent(size: int) -> None:
+        flow.bytes_sent += size
+
+    def received(size: int) -> None:
+        flow.bytes_received += size
+
+    return sent, received
+
+
+async def _both(*pumps: Coroutine[None, None, None], until: str) -> None:
+    tasks = [asyncio.create_task(pump) for pump in pumps]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=until)
+    finally:
+        for task in tasks:
+            task.cancel()
+    for failure in [task.exception() for task in done]:
+        if failure:
+            raise failure
+
+
+async def relay_bytes(flow: Flow, client: Stream, origin: Stream) -> None:
+    """Until both directions have ended: the end of one is passed on, and the other goes on."""
+
+    async def pump(source: Stream, sink: Stream, count: Count) -> None:
+        while isinstance(data := await source.receive(), bytes):
+            count(len(data))
+            sink.send(data)
+            await sink.drain()
+        sink.send(END)
+
+    sent, received = _counters(flow)
+    await _both(pump(client, origin, sent), pump(origin, client, received), until=asyncio.FIRST_EXCEPTION)
+
+
+def accepts_websocket(request: Request, response: Response) -> bool:
+    keys, fields = values(request.headers.fields, b"sec-websocket-key"), response.headers.fields
+    return (
+        len(keys) == 1
+        and tokens(fields, b"upgrade") == [b"websocket"]
+        and values(fields, b"sec-websocket-accept") == [generate_accept_token(keys[0])]
+        and not values(fields, b"sec-websocket-extensions")
+    )
+
+
+class _Frames:
+    """One direction of a WebSocket. A message is gathered whole, so that no fragment can split a secret."""
+
+    def __init__(self, sink: Stream, change: Callable[[bytes], bytes], *, from_client: bool) -> None:
+        self._sink = sink
+        self._change = change
+        self._reader = FrameProtocol(client=not from_client, extensions=[])
+        self._writer = FrameProtocol(client=from_client, extensions=[])
+        self._message = bytearray()
+        self.closed = False
+
+    async def pump(self, source: Stream, count: Count) -> None:
+        while isinstance(data := await source.receive(), bytes):
+            count(len(data))
+            self._reader.receive_bytes(data)
+            for frame in self._reader.received_frames():
+                self._pass_on(frame)
+            await self._sink.drain()
+
+    def _pass_on(self, frame: Frame) -> None:
+        payload = frame.payload
+        if isinstance(payload, tuple):
+            self.close(payload[0], self._change(payload[1].encode()).decode(errors="replace"))
+            return
+        data = payload.encode() if isinstance(payload, str) else bytes(payload)
+        if frame.opcode.iscontrol():
+            self._send(frame.opcode, data)
+            return
+        self._message += data
+        if len(self._message) > WEBSOCKET_MESSAGE_BYTES:
+            raise ParseFailed("", CloseReason.MESSAGE_TOO_BIG)
+        if frame.message_finished:
+            data, self._message = bytes(self._message), bytearray()
+            self._send(frame.opcode, data)
+
+    def _send(self, opcode: Opcode, payload: bytes) -> None:
+        if not self.closed:
+            self._sink.send(bytes(self._writer._serialize_frame(opcode, self._change(payload))))
+
+    def close(self, code: int, reason: str) -> None:
+        if not self.closed:
+            self.closed = True
+            self._sink.send(bytes(self._writer.close(code, reason or None)))
+
+
+async def relay_websocket(flow: Flow, client: Stream, origin: Stream, through: ResponseFilter) -> None:
+    sent, received = _counters(flow)
+    up = _Frames(origin, bytes, from_client=True)
+    down = _Frames(client, through.message, from_client=False)
+    try:
+        await _both(up.pump(client, sent), down.pump(origin, received), until=asyncio.FIRST_COMPLETED)
+    except ParseFailed as failed:
+        refusal = Refusal(Reason.BAD_REQUEST, "A WebSocket frame was malformed.")
+        if failed.code == CloseReason.MESSAGE_TOO_BIG:
+            refusal = Refusal(
+                Reason.TOO_LARGE, f"A WebSocket message was over {WEBSOCKET_MESSAGE_BYTES >> 20} MiB."
+            )
+        for frames in (up, down):
+            frames.close(failed.code, f"exitgate: {refusal.reason}: {refusal.why}")
+        raise refusal from None
+    finally:
+        # WebSocket has a closing handshake of its own, by which peers tell a clean end from a broken one.
+        client.send(END)
+        origin.send(END)

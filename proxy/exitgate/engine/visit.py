@@ -1,0 +1,148 @@
+"""One client's connection: through CONNECT and TLS to the HTTP inside, and an exchange for each request.
+
+Bytes pass unread only in a tunnel that the addon has forwarded. All else is TLS, HTTP, or refused.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from mitmproxy.http import Request
+from mitmproxy.net.http import http1
+
+from exitgate import faults
+from exitgate.engine.codec import Malformed
+from exitgate.engine.flow import Arrival, Flow
+from exitgate.engine.http1 import Http1Server
+from exitgate.engine.http2 import Http2Server
+from exitgate.engine.link import Link
+from exitgate.engine.messages import END, make_response
+from exitgate.engine.stream import Broken, Stream
+from exitgate.errors import StartError
+from exitgate.limits import KEEP_ALIVE_SECONDS
+from exitgate.network.authority import Leaf
+from exitgate.reasons import Reason, Refusal
+
+if TYPE_CHECKING:
+    from exitgate.engine.server import Server
+
+_TLS_HANDSHAKE = b"\x16"
+_HTTP2_PREFACE = b"PRI "
+
+
+class Visit(Link):
+    def __init__(self, server: Server, *, captured: bool) -> None:
+        super().__init__(lingers=True)
+        self.owner = self
+        self._server = server
+        self._captured = captured
+        self._arrival = Arrival()
+        self._entering: asyncio.Task[None] | None = None
+        self._logged = False
+        """Whether the log knows of this connection's tunnel."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if refusal := self._server.admit(self):
+            self.switch(Http1Server)
+            self.malformed(Malformed(refusal))
+        elif self._captured:
+            self._arrival = Arrival(captured=transport.get_extra_info("sockname")[:2])
+            self._entering = asyncio.create_task(self._enter())
+        else:
+            self.switch(Http1Server)
+
+    def opened(self, stream: Stream, request: Request) -> None:
+        flow = Flow(self._arrival, request, stream)
+        is_door = self._arrival.connect is None and not self._captured
+        if is_door and request.data.method == b"CONNECT" and self._server.addon.http_connect(flow):
+            self._arrival, self._logged = Arrival(connect=request), False
+            self._entering = asyncio.create_task(self._enter(stream))
+        else:
+            self._logged = True
+            self._server.start_exchange(flow, stream)
+
+    async def _enter(self, connect: Stream | None = None) -> None:
+        try:
+            if connect:
+                connect.send_head(make_response(200, b"Connection established"), end=True)
+                connect.send(END)
+            async with asyncio.timeout(self._server.limits.head_timeout):
+                first = await self._first_bytes()
+            self.switch(Http2Server if first == _HTTP2_PREFACE else Http1Server)
+        except TimeoutError:
+            if self.tls and self.tls[-1].ready:  # Browsers open connections that they may never use.
+                self.close()
+            else:
+                self.malformed(Malformed(self._too_slow()))
+        except Broken as broken:
+            if self.tls and not self.tls[-1].ready:
+                why = f"The TLS handshake did not finish ({broken}). Does the client trust the gate's CA?"
+                self.malformed(Malformed(Refusal(Reason.BAD_REQUEST, why)))
+            self.close()
+        except Exception as error:
+            self.malformed(Malformed(faults.report(error)))
+
+    async def _first_bytes(self) -> bytes:
+        stream = self.raw()
+        if await stream.peek(1) == _TLS_HANDSHAKE:
+            stream = self.secure(self._server.tls.start(self._leaf))
+        if not await stream.peek(1):
+            raise Broken("the client hung up")
+        return await stream.peek(len(_HTTP2_PREFACE))
+
+    def _leaf(self, sni: str | None) -> Leaf | None:
+        self._arrival = replace(self._arrival, tls=True, sni=sni)
+        try:
+            return self._server.addon.tls_start_client(self._arrival)
+        except StartError as error:
+            refusal = Refusal(Reason.INTERNAL_ERROR, str(error))
+        except Exception as error:
+            refusal = faults.report(error)
+        self._logged = True
+        self._server.addon.error(Flow(self._arrival, None), refusal)
+        return None
+
+    def malformed(self, what: Malformed) -> None:
+        if self._logged and self.tls and not self.tls[-1].ready:
+            return
+        self._logged = True
+        reply = self._server.addon.error(Flow(self._arrival, what.request), what.refusal)
+        if isinstance(self.codec, Http1Server):
+            reply.headers[b"Connection"] = b"close"
+            self.write(http1.assemble_response(reply))
+        if not self.codec.multiplexed:
+            self.close()
+
+    def closed(self) -> None:
+        if self._entering and not self._entering.done():
+            self._entering.add_done_callback(lambda _: self.closed())
+            return
+        self._server.leave(self)
+        if not self._logged and (self._arrival.connect or self._arrival.sni):
+            self._server.addon.tunnel_unused(Flow(self._arrival, None))
+
+    def sweep(self, now: float) -> None:
+        if self.streams or self.closing_since is not None:
+            return
+        since = self.codec.head_since if isinstance(self.codec, Http1Server) else None
+        if since and now - since > self._server.limits.head_timeout:
+            self.malformed(Malformed(self._too_slow()))
+        elif now - self.idle_since > KEEP_ALIVE_SECONDS:
+            self.close()
+
+    def retire(self) -> None:
+        """The gate is stopping: close once nothing is under way."""
+        if isinstance(self.codec, Http1Server):
+            self.codec.last = True
+        if not self.streams:
+            self.close()
+
+    def _too_slow(self) -> Refusal:
+        why = (
+            f"No whole request head came within {self._server.limits.head_timeout:g} s (--head-timeout). "
+            "A protocol in which the server speaks first needs a service with `tcp: true`."
+        )
+        return Refusal(Reason.BAD_REQUEST, why, status=408)

@@ -1,0 +1,152 @@
+"""One socket, with any TLS on it. What is written in one turn of the loop leaves in one piece."""
+
+import asyncio
+import os
+import socket
+import ssl
+import struct
+import time
+from contextlib import suppress
+from typing import cast
+
+from exitgate.engine.stream import Broken
+from exitgate.engine.tls import Tls, describe
+from exitgate.limits import LINGER_SECONDS
+
+_FLUSH_BYTES = 64 * 1024
+
+
+class Wire(asyncio.Protocol):
+    """A subclass gets plaintext through `received`, then perhaps `received_eof`, and at last `lost`."""
+
+    def __init__(self, *, lingers: bool) -> None:
+        self.tls: list[Tls] = []
+        """Outermost first: there are two through a company proxy that speaks TLS itself."""
+        self.congested = False
+        self.at_eof = False
+        self.gone = False
+        self.closing_since: float | None = None
+        self._lingers = lingers
+        self._outbox: list[bytes] = []
+        self._outbox_size = 0
+        self._paused = False
+        self._loop = asyncio.get_running_loop()
+
+    def received(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def received_eof(self) -> None:
+        raise NotImplementedError
+
+    def lost(self, failure: Broken) -> None:
+        raise NotImplementedError
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._socket = transport.get_extra_info("socket")
+
+    def data_received(self, data: bytes, depth: int = 0) -> None:
+        if self.closing_since is not None:
+            return
+        try:
+            for tls in self.tls[depth:]:
+                data = tls.decrypt(data)
+        except ssl.SSLError as error:
+            self.lost(Broken(describe(error)))
+            self.close()
+            return
+        if any(tls.has_output for tls in self.tls):
+            self.flush()
+        self.received(data)
+        if any(tls.ended for tls in self.tls):
+            self.eof_received()
+
+    def eof_received(self) -> bool:
+        if self.closing_since is not None:
+            self.transport.close()
+        elif not self.at_eof:
+            self.at_eof = True
+            self.received_eof()
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if exc is not None and not self._lingers:
+            # An origin that answers early and hangs up fails our write, with its answer still unread.
+            with suppress(OSError, ValueError):
+                while data := os.read(self._socket.fileno(), _FLUSH_BYTES):
+                    self.data_received(data)
+        self.closing_since = self.closing_since or time.monotonic()
+        self.gone = True
+        self.lost(Broken("the connection was reset" if exc else "the connection was closed"))
+
+    def pause_writing(self) -> None:
+        self.congested = True
+
+    def resume_writing(self) -> None:
+        self.congested = False
+
+    def start_tls(self, tls: Tls, unread: bytes) -> None:
+        self.flush()
+        self.tls.append(tls)
+        self.data_received(unread, depth=len(self.tls) - 1)
+
+    def write(self, data: bytes) -> None:
+        if self.closing_since is not None:
+            return
+        if not self._outbox:
+            self._loop.call_soon(self.flush)
+        self._outbox.append(data)
+        self._outbox_size += len(data)
+        if self._outbox_size >= _FLUSH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        data = b"".join(self._outbox)
+        self._outbox.clear()
+        self._outbox_size = 0
+        if self.closing_since is not None or self.transport.is_closing():
+            return
+        for tls in reversed(self.tls):
+            data = tls.encrypt(data)
+        if data:
+            self.transport.write(data)
+
+    @property
+    def unsent(self) -> bool:
+        return bool(self._outbox) or self.transport.get_write_buffer_size() > 0
+
+    def set_reading(self, reading: bool) -> None:
+        if reading == self._paused and not self.transport.is_closing():
+            self._paused = not reading
+            (self.transport.resume_reading if reading else self.transport.pause_reading)()
+
+    def write_eof(self) -> None:
+        self.flush()
+        if self.tls:
+            self.tls[-1].shut_down()
+            self.flush()
+        if not self.transport.is_closing():
+            with suppress(OSError):
+                self.transport.write_eof()
+
+    def close(self) -> None:
+        """Send what is written, and end. A client is heard out first, or a reset could overtake its reply."""
+        if self.closing_since is not None:
+            return
+        self.write_eof()
+        self.closing_since = time.monotonic()
+        if self._lingers and not self.at_eof:
+            self.set_reading(True)
+        else:
+            self.transport.close()
+
+    def hurry(self, now: float, patience: float) -> None:
+        """When a peer drags a close out, stop hearing it out, and later stop waiting for it to read."""
+        if self.closing_since is not None and now - self.closing_since > LINGER_SECONDS:
+            (self.abort if now - self.closing_since > patience else self.transport.close)()
+
+    def abort(self) -> None:
+        self.closing_since = self.closing_since or time.monotonic()
+        with suppress(OSError):
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.transport.abort()

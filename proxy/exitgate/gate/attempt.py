@@ -1,0 +1,110 @@
+"""What the gate has learnt of one attempt so far, and the records and denial that are made of it.
+
+All text that leaves here has been redacted, and is cut only after that.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from exitgate.audit.records import RequestRecord, ResponseRecord
+from exitgate.engine.flow import Flow
+from exitgate.engine.hooks import Response
+from exitgate.gate.denial import Denial, reply
+from exitgate.gate.normalise import query_pairs
+from exitgate.policy.decide import Decision, Request
+from exitgate.policy.hosts import Target
+from exitgate.policy.rules import METHODS
+from exitgate.reasons import Refusal
+
+CLIENT = "default"
+_PATH_CHARS = 4096
+_WORD_CHARS = 64
+_MAX_KEYS = 50
+
+
+@dataclass(slots=True)
+class Attempt:
+    flow: Flow
+    redact: Callable[[str], str]
+    policy_hash: str
+    method: str | None = None
+    path: str | None = None
+    query: str = ""
+    target: Target | None = None
+    request: Request | None = None
+    decision: Decision | None = None
+    waived: Refusal | None = None
+    """The denial that report-only set aside."""
+    secrets: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        """Taken now, because the flow's request will be given the real secrets."""
+        if sent := self.flow.request or self.flow.arrival.connect:
+            self.method = sent.data.method.decode("latin-1")
+            self.path, _, self.query = sent.data.path.decode("latin-1").partition("?")
+
+    def request_record(self, refusal: Refusal | None) -> RequestRecord:
+        target, request, service = self.target, self.request, self.decision and self.decision.service
+        denied = refusal or self.waived
+        method = request.method if request else self.method
+        path = self.path and self.redact(self.path)
+        keys = list(
+            dict.fromkeys(key for key, _ in query_pairs(self.redact(self.query) if self.query else ""))
+        )
+        record: RequestRecord = {
+            "id": self.flow.id,
+            "client": CLIENT,
+            "method": method and self._word(method),
+            "scheme": target.scheme if target else None,
+            "host": self.redact(target.host) if target else None,
+            "port": target.port if target else None,
+            "path": path and path[:_PATH_CHARS],
+            "query_keys": [self._word(key) for key in keys[:_MAX_KEYS]],
+            "verdict": "deny" if denied else "allow",
+            "enforced": refusal is not None or self.waived is None,
+            "reason": denied.reason if denied else None,
+            "detail": self.redact(denied.why)[:_PATH_CHARS] if denied else None,
+            "service": service.name if service else None,
+            "secrets": [] if refusal else list(self.secrets),
+            "policy": self.policy_hash,
+        }
+        if request and request.overrides:
+            record["overrides"] = [_known_method(method) for method in request.overrides[:_MAX_KEYS]]
+        if len(path or "") > _PATH_CHARS or len(keys) > _MAX_KEYS or any(len(k) > _WORD_CHARS for k in keys):
+            record["truncated"] = True
+        return record
+
+    def response_record(self, masked: int, answer: Refusal | None) -> ResponseRecord:
+        flow = self.flow
+        return {
+            "id": flow.id,
+            "status": answer.status if answer else flow.status,
+            "address": flow.address,
+            "bytes_sent": flow.bytes_sent,
+            "bytes_received": flow.bytes_received,
+            "duration_ms": round((time.monotonic() - flow.started) * 1000, 1),
+            "masked": masked,
+            "error": self.redact(flow.failure.why) if flow.failure else None,
+            "reason": answer.reason if answer else None,
+        }
+
+    def denial(self, refusal: Refusal) -> Response:
+        asked, why, mend = (self.redact(text) for text in (self._asked(), refusal.why, refusal.mend))
+        denial = Denial(self.flow.id, refusal.reason, refusal.status, asked[:300], why, mend)
+        return reply(denial, self.flow.request)
+
+    def _asked(self) -> str:
+        if not (self.target and self.method):
+            return "this request"
+        if not self.path:
+            return f"CONNECT {self.target.host}:{self.target.port}"
+        return f"{self.method} {self.target.scheme}://{self.target.authority}{self.path}"
+
+    def _word(self, text: str) -> str:
+        return self.redact(text)[:_WORD_CHARS]
+
+
+def _known_method(method: str) -> str:
+    """An override is a header's or a query's value, so only a real method is repeated."""
+    return method if method in METHODS else "?"

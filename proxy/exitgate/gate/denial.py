@@ -1,0 +1,98 @@
+"""The gate's own reply: what was asked, why it was refused, and what would allow it.
+
+Clients show different parts of a refusal, or none, so the reason goes wherever one of them looks.
+"""
+
+import json
+import textwrap
+from dataclasses import dataclass
+from http import HTTPStatus
+from urllib.parse import quote
+
+from exitgate.engine.hooks import Request, Response
+from exitgate.engine.messages import Fields, make_response, values
+from exitgate.reasons import Reason
+from exitgate.terminal import inert
+
+_GRPC_STATUS = {400: 3, 403: 7, 407: 16, 413: 8, 429: 8, 431: 8, 500: 13}
+_GRPC_UNAVAILABLE = 14
+_GIT_POSTS = (b"application/x-git-receive-pack-request", b"application/x-git-upload-pack-request")
+
+
+@dataclass(frozen=True, slots=True)
+class Denial:
+    """Its text has been redacted."""
+
+    id: str
+    reason: Reason
+    status: int
+    asked: str
+    why: str
+    mend: str
+
+    @property
+    def line(self) -> str:
+        return inert(f"exitgate: {self.reason}: {self.why}")
+
+    @property
+    def text(self) -> str:
+        verb = "could not complete" if self.status >= 500 else "refused"
+        parts = [f"exitgate {verb} {inert(self.asked)}\n{self.reason}: {inert(self.why)}"]
+        if self.mend:
+            lines = "\n".join(inert(line) for line in self.mend.splitlines())
+            parts += ["To allow it, the policy's owner can add:", textwrap.indent(lines, "  ")]
+        return "\n\n".join([*parts, f"Request id: {self.id}\n"])
+
+
+def reply(denial: Denial, request: Request | None) -> Response:
+    sent = request.headers.fields if request else ()
+    content_type, agent, accept = (
+        b",".join(values(sent, name)) for name in (b"content-type", b"user-agent", b"accept")
+    )
+    if content_type.startswith(b"application/grpc"):
+        return _for_grpc(denial)
+    if content_type in _GIT_POSTS and agent.startswith(b"git/"):
+        return _for_git(denial, content_type)
+    if accept.startswith(b"application/json") or agent.startswith(b"npm/"):
+        return _as_json(denial)
+    return _response(denial, denial.status, b"text/plain; charset=utf-8", denial.text.encode())
+
+
+def _as_json(denial: Denial) -> Response:
+    body = {
+        "error": denial.line,
+        "reason": denial.reason,
+        "request": denial.asked,
+        "policy_lines": denial.mend or None,
+        "request_id": denial.id,
+    }
+    return _response(denial, denial.status, b"application/json", json.dumps(body, indent=2).encode() + b"\n")
+
+
+def _for_grpc(denial: Denial) -> Response:
+    """gRPC clients read the outcome only from these fields, and only beside a 200."""
+    code = _GRPC_STATUS.get(denial.status, _GRPC_UNAVAILABLE)
+    fields = [(b"grpc-status", b"%d" % code), (b"grpc-message", quote(denial.line[:1000], " :'/").encode())]
+    return _response(denial, 200, b"application/grpc", b"", fields)
+
+
+def _for_git(denial: Denial, content_type: bytes) -> Response:
+    """git hides the body of a failed POST, but prints an error packet that comes with a 200."""
+    packet = b"ERR " + denial.text.encode()[:8000]
+    body = b"%04x%b" % (len(packet) + 4, packet)
+    return _response(denial, 200, content_type.replace(b"-request", b"-result"), body)
+
+
+def _response(denial: Denial, status: int, content_type: bytes, body: bytes, more: Fields = ()) -> Response:
+    fields = [
+        (b"Content-Type", content_type),
+        (b"Content-Length", b"%d" % len(body)),
+        (b"Cache-Control", b"no-store"),
+        (b"X-Content-Type-Options", b"nosniff"),
+        (b"X-Exitgate-Reason", denial.reason.encode()),
+        (b"X-Exitgate-Request-Id", denial.id.encode()),
+        *more,
+    ]
+    return make_response(
+        status, f"{HTTPStatus(status).phrase} (exitgate: {denial.reason})".encode(), fields, body
+    )

@@ -1,0 +1,173 @@
+"""From what a client sent to the one request that is judged.
+
+A client names its destination in up to five places. They must all agree, and the Host that goes out
+is written from the result.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import unquote_plus
+
+from exitgate.engine.flow import Arrival
+from exitgate.engine.hooks import Request as HttpRequest
+from exitgate.engine.messages import TOKEN, Fields, is_websocket, values, well_formed, without
+from exitgate.limits import HEAD_BYTES, head_too_large
+from exitgate.policy.decide import Request
+from exitgate.policy.hosts import BadHost, Host, Scheme, Target, normalise_host, parse_authority
+from exitgate.policy.secrets import CREDENTIAL_HEADERS
+from exitgate.reasons import Reason, Refusal
+
+_PATH = re.compile(rb"/[^\x00-\x20\x7f#]*")
+_LENGTH = re.compile(rb"[0-9]{1,18}")
+_OVERRIDES = frozenset((b"x-http-method-override", b"x-http-method", b"x-method-override"))
+
+# Some origins let these replace the host or the path that was judged.
+_REDIRECTING = frozenset(
+    b"forwarded x-forwarded-host x-forwarded-server x-host x-http-host-override x-original-host"
+    b" x-original-url x-original-uri x-rewrite-url".split()
+)
+_NOT_IN_TRAILERS = (
+    _OVERRIDES
+    | _REDIRECTING
+    | {name.encode() for name in CREDENTIAL_HEADERS}
+    | set(b"host cookie proxy-authorization content-length content-type content-encoding".split())
+)
+
+
+def tunnel_target(connect: HttpRequest, scheme: Scheme) -> Target:
+    target = _parse(connect.data.authority, "tcp", "The CONNECT target")
+    return Target(scheme, target.host, target.port)
+
+
+def arrival_target(arrival: Arrival) -> Target | None:
+    """The destination, if the connection names one before any request does."""
+    scheme: Scheme = "https" if arrival.tls else "http"
+    if arrival.connect:
+        return tunnel_target(arrival.connect, scheme)
+    if arrival.captured and arrival.sni:
+        return _parse(arrival.sni.encode(), scheme, "The TLS server name", arrival.captured[1])
+    return None
+
+
+def target_of(arrival: Arrival, request: HttpRequest) -> Target:
+    if target := arrival_target(arrival):
+        return target
+    if arrival.captured:
+        named = request.data.authority or b",".join(values(request.headers.fields, b"host"))
+        target = _parse(named, "https" if arrival.tls else "http", "The Host header")
+        return Target(target.scheme, target.host, arrival.captured[1])
+    if request.data.method == b"CONNECT":
+        return tunnel_target(request, "tcp")
+    if request.data.scheme not in (b"http", b"https"):
+        raise _bad("This is a proxy. Name it in HTTPS_PROXY and HTTP_PROXY, and ask it for a whole URL.")
+    return _parse(
+        request.data.authority, "https" if request.data.scheme == b"https" else "http", "The URL's host"
+    )
+
+
+def normalise(arrival: Arrival, request: HttpRequest, target: Target) -> Request:
+    """Check `request`, and leave it with one Host field and none that could redirect it."""
+    if target.scheme == "tcp":
+        return Request(target, "CONNECT", "")
+    _check_syntax(request)
+    _check_size(request)
+    host = _agreed_host(arrival, request, target)
+    fields = [(name, value) for name, value in request.headers.fields if _plain(name) not in _REDIRECTING]
+    request.headers.fields = ((b"Host", host), *without(fields, {b"host"}))
+    path, _, query = request.data.path.decode("latin-1").partition("?")
+    method = "WS" if is_websocket(request) else request.data.method.decode()
+    return Request(target, method, path, tuple(dict.fromkeys(_overrides(fields, query))))
+
+
+def _check_syntax(request: HttpRequest) -> None:
+    method, path, fields = request.data.method, request.data.path, request.headers.fields
+    lengths = values(fields, b"content-length")
+    if not TOKEN.fullmatch(method) or method.upper() in (b"CONNECT", b"WS"):
+        raise _bad("The method is malformed, or is not one that can be sent here.")
+    if not _PATH.fullmatch(path) and (method, path) != (b"OPTIONS", b"*"):
+        raise _bad("The path must start with /, and hold no space, control character or #.")
+    if not well_formed(fields):
+        raise _bad("A header has a malformed name, or a line break in its value.")
+    if len(lengths) > 1 or not all(map(_LENGTH.fullmatch, lengths)):
+        raise _bad("Content-Length is malformed or repeated.")
+    hosts = len(values(fields, b"host"))
+    if hosts > 1 or not (hosts or request.data.authority or request.is_http10):
+        raise _bad("A request must have exactly one Host header.")
+    if is_websocket(request) and (lengths not in ([], [b"0"]) or values(fields, b"transfer-encoding")):
+        raise _bad("A WebSocket handshake can have no body.")
+
+
+def _check_size(request: HttpRequest) -> None:
+    size = len(request.data.method) + len(request.data.path)
+    if size + sum(len(name) + len(value) + 4 for name, value in request.headers.fields) > HEAD_BYTES:
+        raise head_too_large(in_url=size > HEAD_BYTES)
+
+
+def _agreed_host(arrival: Arrival, request: HttpRequest, target: Target) -> bytes:
+    """The Host to send: the client's spelling if it is a usual one, since a signature may cover it."""
+    claims = [("The Host header", value) for value in values(request.headers.fields, b"host")]
+    if request.data.authority:
+        claims.append(("The request's URL", request.data.authority))
+    if arrival.sni:
+        claims.append(("The TLS server name", arrival.sni.encode()))
+    usual = target.authority.encode()
+    for where, claim in claims:
+        if claim != usual and (claimed := _parse(claim, target.scheme, where, target.port)) != target:
+            why = f"{where} names {claimed.authority}, but the connection is for {target.authority}."
+            raise Refusal(Reason.HOST_MISMATCH, why)
+    if request.data.scheme not in (b"", target.scheme.encode()):
+        raise Refusal(
+            Reason.HOST_MISMATCH, f"The connection is {target.scheme}, and the request's URL is not."
+        )
+    spelt = claims[0][1] if claims else usual
+    return spelt if spelt == b"%b:%d" % (usual, target.port) else usual
+
+
+def _overrides(fields: Fields, query: str) -> Iterator[str]:
+    named = [value.decode("latin-1") for name, value in fields if _plain(name) in _OVERRIDES]
+    named += [
+        unquote_plus(value) for key, value in query_pairs(query) if key.lower() in ("_method", "$httpmethod")
+    ]
+    for value in named:
+        yield from (method.strip().upper() for method in value.split(",") if method.strip())
+
+
+def harmless_trailers(fields: Fields) -> Fields:
+    """Trailers come after the verdict, and some origins merge them into the head."""
+    return [(name, value) for name, value in fields if _plain(name) not in _NOT_IN_TRAILERS]
+
+
+def query_pairs(query: str) -> Iterator[tuple[str, str]]:
+    """Each key, decoded, and its value as sent. Some origins split at `;` too."""
+    for pair in re.split("[&;]", query) if query else ():
+        if pair:
+            key, _, value = pair.partition("=")
+            yield unquote_plus(key), value
+
+
+def _plain(name: bytes) -> bytes:
+    """CGI and its heirs read `_` in a header's name as `-`."""
+    return name.lower().replace(b"_", b"-")
+
+
+def _parse(authority: bytes, scheme: Scheme, where: str, default_port: int | None = None) -> Target:
+    try:
+        return parse_authority(authority.decode(), scheme, default_port)
+    except (BadHost, UnicodeDecodeError):
+        # Not BadHost's message: it quotes a piece, and a piece of a secret would escape redaction.
+        raise _bad(f"{where} is not a valid host name or canonical IP address, with a valid port.") from None
+
+
+def _bad(why: str) -> Refusal:
+    return Refusal(Reason.BAD_REQUEST, why)
+
+
+def certificate_name(arrival: Arrival) -> Host:
+    """The name that the client will check, even a wrong one: it must finish TLS to read why it is refused."""
+    with suppress(BadHost):
+        return normalise_host(arrival.sni or "")
+    if arrival.connect:
+        return tunnel_target(arrival.connect, "https").host
+    assert arrival.captured
+    return normalise_host(arrival.captured[0])

@@ -1,0 +1,61 @@
+"""Applying the credential rules to a flow: its head, and its body where a secret's place is there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from exitgate.credentials import body, inject
+from exitgate.credentials.keyring import Keyring
+from exitgate.credentials.sources import Secret
+from exitgate.engine.flow import Flow
+from exitgate.engine.messages import declared_length
+from exitgate.gate.masking import Masking, Untouched
+from exitgate.limits import BUFFERED_BODY_BYTES
+from exitgate.policy.decide import Decision
+from exitgate.policy.hosts import Target
+from exitgate.reasons import Reason, Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    _decision: Decision
+    _head: inject.Plan
+    _body: body.BodyPlan | None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(sorted({*self._head.secrets, *(self._body.secrets if self._body else ())}))
+
+    def inject(self, flow: Flow, values: Mapping[str, Secret]) -> None:
+        assert flow.request
+        flow.request.data.path, fields = self._head.apply(values)
+        flow.request.headers.fields = tuple(fields)
+        if self._body:
+            flow.replace_body(self._body.apply(values))
+
+    def filter(self, keyring: Keyring) -> Masking | Untouched:
+        if guarded := self._decision.guarded:
+            return Masking(keyring.masker(guarded), drops_cookies=self._head.drops_cookies)
+        return Untouched()
+
+
+async def plan(keyring: Keyring, flow: Flow, target: Target, decision: Decision) -> Plan:
+    assert flow.request
+    # A raw tunnel's CONNECT is addressed to the gate: none of it goes on.
+    fields = () if target.scheme == "tcp" else flow.request.headers.fields
+    allowed, guarded, others = decision.secrets, decision.guarded, decision.other_credentials
+    path = flow.request.data.path
+    head = inject.plan(
+        keyring, path, fields, host=target.host, allowed=allowed, guarded=guarded, other_credentials=others
+    )
+    if not body.wants_body(allowed, guarded, fields):
+        return Plan(decision, head, None)
+    too_long = (declared_length(fields) or 0) > BUFFERED_BODY_BYTES
+    if too_long or (content := await flow.read_body(BUFFERED_BODY_BYTES)) is None:
+        why = (
+            f"A body that may hold a secret is read whole, and this is over {BUFFERED_BODY_BYTES >> 20} MiB."
+        )
+        raise Refusal(Reason.TOO_LARGE, why)
+    planned = body.plan_body(
+        keyring, content, fields, allowed=allowed, guarded=guarded, other_credentials=others
+    )
+    return Plan(decision, head, planned)

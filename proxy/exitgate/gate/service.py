@@ -1,0 +1,72 @@
+"""A gate's life, from its `start` record to its `stop` record."""
+
+import asyncio
+import os
+import resource
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from exitgate import __version__, faults
+from exitgate.audit.writer import AuditUnavailable
+from exitgate.engine.server import Server
+from exitgate.errors import StartError
+from exitgate.gate.addon import Gate
+from exitgate.gate.setup import Setup
+from exitgate.network.authority import Authority
+from exitgate.network.listen import describe
+from exitgate.network.resolver import Resolver
+
+
+@asynccontextmanager
+async def serving(
+    setup: Setup,
+    proxy: Sequence[socket.socket],
+    captured: Sequence[socket.socket] = (),
+    *,
+    own: Sequence[tuple[str, int]] = (),
+) -> AsyncIterator[Server]:
+    """`own` are the listeners' addresses in the network from which the gate dials."""
+    asyncio.get_running_loop().set_exception_handler(_report)
+    _allow_descriptors()
+    server = Server(Gate(setup, Authority.open(setup.state), Resolver(own)), setup.limits)
+    _record_start(setup, proxy)
+    try:
+        for sock in proxy:
+            await server.listen(sock, captured=False)
+        for sock in captured:
+            await server.listen(sock, captured=True)
+        yield server
+    finally:
+        await server.stop(grace=0)
+        with suppress(AuditUnavailable):
+            setup.audit.write("stop", {})
+
+
+def _record_start(setup: Setup, proxy: Sequence[socket.socket]) -> None:
+    fields = {
+        "version": __version__,
+        "pid": os.getpid(),
+        "policy": setup.policy.hash,
+        "report_only": setup.report_only,
+        "listen": [describe(sock) for sock in proxy],
+    }
+    try:
+        setup.audit.write("start", fields)
+    except AuditUnavailable as error:
+        raise StartError(str(error)) from None
+
+
+def _report(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """In place of asyncio's handler, which prints exceptions' messages."""
+    if error := context.get("exception"):
+        faults.report(error)
+
+
+def _allow_descriptors() -> None:
+    """The usual soft limit of 1,024 is below what --max-connections promises."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

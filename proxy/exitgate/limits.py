@@ -1,0 +1,32 @@
+"""What the gate will spend on a client. docs/limits.md says what happens past each."""
+
+from dataclasses import dataclass
+
+from exitgate.reasons import Reason, Refusal
+
+HEAD_BYTES = 64 * 1024
+BUFFERED_BODY_BYTES = 1024 * 1024
+WEBSOCKET_MESSAGE_BYTES = 16 * 1024 * 1024
+WINDOW_BYTES = 256 * 1024
+"""How far a sender may run ahead of its receiver, for each exchange and direction."""
+
+KEEP_ALIVE_SECONDS = 300
+POOL_SECONDS = 30
+"""An unused connection to an origin is closed before a NAT on the way forgets it."""
+LINGER_SECONDS = 30
+"""How long a refused upload is read and thrown away: many clients listen only once they have sent it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """The limits that flags can change. Times are in seconds."""
+
+    head_timeout: float = 30
+    connect_timeout: float = 15
+    idle_timeout: float = 3600
+    max_connections: int = 2048
+
+
+def head_too_large(*, in_url: bool) -> Refusal:
+    what, status = ("URL", 414) if in_url else ("request's head", 431)
+    return Refusal(Reason.TOO_LARGE, f"The {what} is over {HEAD_BYTES // 1024} kB.", status=status)

@@ -1,0 +1,59 @@
+"""Binding the address that `--listen` names."""
+
+import errno
+import socket
+import stat
+from ipaddress import ip_address
+from pathlib import Path
+
+from exitgate.errors import StartError, UserError
+
+
+def bind(address: str) -> socket.socket:
+    """`HOST:PORT`, `[IPV6]:PORT` or `unix:PATH`."""
+    try:
+        if address.startswith("unix:"):
+            return _bind_unix(Path(address.removeprefix("unix:")))
+        host, _, port = address.rpartition(":")
+        if not (host and port.isascii() and port.isdigit() and int(port) < 65536):
+            raise UserError(f"{address!r} is not an address to listen on: write HOST:PORT or unix:PATH.")
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host.strip("[]"), int(port)), family=family)
+    except OSError as error:
+        cause = (
+            "another program is listening there"
+            if error.errno == errno.EADDRINUSE
+            else error.strerror or error
+        )
+        raise StartError(f"cannot listen on {address}: {cause}.") from None
+
+
+def _bind_unix(path: Path) -> socket.socket:
+    if path.exists() and stat.S_ISSOCK(path.lstat().st_mode):
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(str(path)) == errno.ECONNREFUSED:  # Left by a gate that was killed.
+                path.unlink()
+    elif path.exists():
+        raise StartError(f"cannot listen on unix:{path}: it exists and is not a socket.")
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        sock.bind(str(path))
+        sock.listen()
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def describe(sock: socket.socket) -> str:
+    name = sock.getsockname()
+    return f"unix:{name}" if sock.family == socket.AF_UNIX else spell(name)
+
+
+def spell(address: tuple[str, int]) -> str:
+    host, port = address[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_local(sock: socket.socket) -> bool:
+    return sock.family == socket.AF_UNIX or ip_address(sock.getsockname()[0]).is_loopback

@@ -1,0 +1,117 @@
+import json
+import signal
+import socket
+import subprocess
+import threading
+
+import pytest
+
+from tests.support.gate import EXITGATE, eventually, exchange
+from tests.support.origin import read_all
+
+
+def serve(policy, *flags, env=None):
+    command = [EXITGATE, "serve", "-p", policy, "--state", policy.parent / "state", "--listen", "127.0.0.1:0"]
+    return subprocess.run([*command, *flags], capture_output=True, text=True, timeout=30, env=env)
+
+
+@pytest.fixture
+def held(origin):
+    """The origin sends half of its answer, and the rest when this is set."""
+    release = threading.Event()
+
+    def slow(handler):
+        handler.start()
+        handler.chunk(b"first\n")
+        release.wait(30)
+        handler.chunk(b"second\n")
+        handler.chunk(b"")
+
+    origin.default = slow
+    yield release
+    release.set()
+
+
+def start_download(gate, version):
+    curl = subprocess.Popen(gate.curl_command(version, "-N", "https://api.test/"), stdout=subprocess.PIPE)
+    assert curl.stdout.readline() == b"first\n"
+    return curl
+
+
+def test_sigterm_lets_requests_under_way_finish(serve_gate, origin, held, version):
+    gate = serve_gate({"api": origin.service("api.test")})
+    with start_download(gate, version) as curl, gate.tls("api.test") as idle:
+        exchange(idle, b"GET /echo HTTP/1.1\r\nHost: api.test\r\n\r\n")
+        gate.process.terminate()
+        assert read_all(idle) == b""
+        with pytest.raises(ConnectionRefusedError):
+            gate.connect()
+        held.set()
+        assert (curl.stdout.read(), curl.wait()) == (b"second\n", 0)
+    assert gate.process.wait(20) == 0
+    assert [record["error"] for record in gate.records("response")] == [None, None]
+    assert json.loads(gate.log.read_text().splitlines()[-1])["event"] == "stop"
+
+
+@pytest.mark.parametrize("second_signal", [False, True])
+def test_a_request_that_outlasts_the_drain_is_broken_and_logged(serve_gate, origin, held, second_signal):
+    gate = serve_gate(
+        {"api": origin.service("api.test")}, "--drain-timeout", "100" if second_signal else "0.1"
+    )
+    with start_download(gate, "--http1.1") as curl:
+        gate.process.terminate()
+        if second_signal:
+            eventually(lambda: "stopping" in gate.stderr)
+            gate.process.send_signal(signal.SIGINT)
+        assert (curl.wait(20) != 0, gate.process.wait(20)) == (True, 0)
+    assert gate.records("response")[0]["error"] == "The gate was stopped."
+
+
+def test_the_log_can_go_to_standard_output(serve_gate):
+    gate = serve_gate({}, "--audit", "-", stdout=subprocess.PIPE)
+    gate.curl("https://unlisted.test/")
+    gate.process.terminate()
+    assert [json.loads(line)["event"] for line in gate.process.stdout] == ["start", "request", "stop"]
+
+
+def test_it_listens_on_a_unix_socket_even_after_a_kill(serve_gate, plain, tmp_path_factory):
+    path = tmp_path_factory.mktemp("s") / "gate.sock"
+    for _ in range(2):
+        gate = serve_gate({"api": plain.service("http://api.test")}, "--listen", f"unix:{path}")
+        with socket.socket(socket.AF_UNIX) as sock:
+            sock.connect(str(path))
+            assert exchange(sock, b"GET http://api.test/ HTTP/1.1\r\nHost: api.test\r\n\r\n").body == b"ok"
+        gate.close()
+
+
+def test_an_address_beyond_loopback_must_be_asked_for(policy_file):
+    done = serve(policy_file({}), "--listen", "0.0.0.0:0")
+    assert done.returncode == 2
+    assert "--trust-network" in done.stderr
+
+
+def test_a_port_in_use_is_a_sentence(policy_file, plain):
+    done = serve(policy_file({}), "--listen", f"127.0.0.1:{plain.port}")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "another program is listening" in done.stderr
+
+
+def test_a_typo_in_the_policy_stops_it_with_the_line_and_the_mend(tmp_path):
+    (tmp_path / "policy.yaml").write_text(
+        "version: 1\nservices:\n  api:\n    host: [api.test]\n    allow: all\n"
+    )
+    done = serve(tmp_path / "policy.yaml")
+    assert done.returncode == 2
+    assert "policy.yaml:4:5" in done.stderr
+    assert "hosts" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"), [({"value": "first-half\nsecond-half"}, "line"), ({"env": "UNSET"}, "UNSET")]
+)
+def test_an_unusable_secret_stops_it_by_name(policy_file, origin, spec, cause):
+    done = serve(policy_file({"api": origin.service("api.test", secrets=["TOKEN"])}, {"TOKEN": spec}), env={})
+    assert done.returncode == 2
+    assert "TOKEN" in done.stderr
+    assert cause in done.stderr
+    assert "half" not in done.stderr
