@@ -1,0 +1,125 @@
+"""`exitgate doctor`: each check does the real thing, and a failure says how to mend it."""
+
+import platform
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import click
+
+from exitgate.audit.writer import AuditLog
+from exitgate.cli import options
+from exitgate.credentials.keyring import Keyring
+from exitgate.credentials.sources import describe
+from exitgate.errors import StartError, UserError
+from exitgate.policy.load import load_policy
+from exitgate.policy.secrets import SecretSpec
+from exitgate.state import State
+from exitgate.terminal import inert
+
+
+@dataclass(slots=True)
+class Report:
+    failed: bool = False
+
+    def check(self, name: str, check: Callable[[], str], *, needs: bool = True) -> bool:
+        if not needs:
+            self._print("skip", name, "needs a check above to pass")
+            return False
+        try:
+            self._print("ok", name, check())
+        except UserError as error:
+            self._print("FAIL", name, str(error))
+            self.failed = True
+            return False
+        return True
+
+    def _print(self, result: str, name: str, text: str) -> None:
+        click.echo(f"{result:<5}{name}: " + "\n     ".join(map(inert, text.splitlines())))
+
+
+@click.command()
+@options.policy(required=False)
+@options.state
+@options.audit
+def doctor(*, policy_file: Path | None, state_dir: Path, audit_file: Path | None) -> None:
+    """Check that this system can run the gate and the sandbox.
+
+    With -p, also check the policy, and that each secret can be read. Exits 1 if any check fails.
+    """
+    state_dir = state_dir.absolute()
+    report = Report()
+    report.check("python", _python)
+    has_state = report.check("state", partial(_state, state_dir))
+    has_ca = report.check("CA", partial(_ca, state_dir), needs=has_state)
+    report.check("audit log", partial(_audit, state_dir, audit_file), needs=has_state)
+    has_bubblewrap = report.check("bubblewrap", _bubblewrap)
+    report.check("sandbox", partial(_sandbox, state_dir), needs=has_bubblewrap and has_ca)
+    if policy_file and report.check("policy", partial(_policy, policy_file)):
+        for name, spec in load_policy(policy_file, ()).secrets.items():
+            report.check(f"secret {name}", partial(_secret, spec, state_dir), needs=has_state)
+    sys.exit(1 if report.failed else 0)
+
+
+def _python() -> str:
+    try:
+        from mitmproxy import version
+        from OpenSSL import SSL  # noqa: F401
+    except ImportError as error:
+        raise StartError(f"{error}. Install exitgate again, with its dependencies.") from None
+    return f"{platform.python_version()} at {sys.executable}, with mitmproxy {version.VERSION}"
+
+
+def _state(directory: Path) -> str:
+    state = State.open(directory)
+    state.placeholder_key()
+    return str(state.directory)
+
+
+def _ca(directory: Path) -> str:
+    from exitgate.network.authority import Authority
+
+    state = State.open(directory)
+    return f"{state.ca_path}, valid until {Authority.open(state).certificate.not_valid_after_utc:%Y-%m-%d}"
+
+
+def _audit(directory: Path, file: Path | None) -> str:
+    if file == Path("-"):
+        return "standard output, which only `serve` accepts"
+    path = file or State.open(directory).audit_path
+    AuditLog.open(path).close()
+    return f"{path} can be written"
+
+
+def _bubblewrap() -> str:
+    if sys.platform != "linux":
+        raise StartError("`exitgate run` needs Linux. Use a Linux virtual machine, or `exitgate serve`.")
+    from exitgate.sandbox.bubblewrap import find
+    from exitgate.sandbox.paths import holds_home, working_directory
+
+    here = working_directory()
+    found = find(lambda path: path.is_relative_to(here) and not holds_home(here))
+    older = "" if found.forbids_nesting else " (0.8 and newer also forbid nested user namespaces)"
+    return f"{'.'.join(map(str, found.version))} at {found.program}{older}"
+
+
+def _sandbox(directory: Path) -> str:
+    from exitgate.network.trust import ensure_ca
+    from exitgate.sandbox.trial import trial
+
+    return trial(ensure_ca(State.open(directory)), directory)
+
+
+def _policy(file: Path) -> str:
+    load_policy(file, ())
+    return f"{file} is valid"
+
+
+def _secret(spec: SecretSpec, directory: Path) -> str:
+    try:
+        Keyring.open({spec.name: spec}, State.open(directory).placeholder_key())
+    except StartError as error:
+        raise StartError(f"{error} Put its value there, or name another source in the policy.") from None
+    return f"read from {describe(spec.source)}"

@@ -1,0 +1,83 @@
+"""`exitgate env`: the variables for a container that is started elsewhere. It reads no secret."""
+
+import json
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+
+from exitgate.cli import options
+from exitgate.errors import UserError
+
+
+def _sh(variables: Mapping[str, str]) -> str:
+    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+
+
+def _dotenv(variables: Mapping[str, str]) -> str:
+    """As `docker run --env-file` reads it: the rest of the line is the value, and quotes would be kept."""
+    for name, value in variables.items():
+        if "\n" in value or "\r" in value:
+            raise UserError(f"{name} would hold a line break, which dotenv cannot carry. Use sh or json.")
+    return "\n".join(f"{name}={value}" for name, value in variables.items())
+
+
+_FORMATS: dict[str, Callable[[Mapping[str, str]], str]] = {"sh": _sh, "dotenv": _dotenv, "json": json.dumps}
+
+
+def _proxy_url(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    url = text if "://" in text else f"http://{text}"
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme == "http" and parts.hostname and parts.port and parts.path in ("", "/")
+    except ValueError:
+        sound = False
+    if not sound or any(map(str.isspace, url)):
+        raise click.BadParameter("write it as http://HOST:PORT.")
+    return url
+
+
+@click.command()
+@options.policy()
+@options.option(
+    "--format",
+    "style",
+    type=click.Choice(list(_FORMATS)),
+    default="sh",
+    show_default=True,
+    help="How to print.",
+)
+@options.option(
+    "--proxy",
+    default="http://127.0.0.1:8080",
+    show_default=True,
+    callback=_proxy_url,
+    metavar="URL",
+    help="Where the container finds the gate.",
+)
+@options.option(
+    "--ca",
+    metavar="PATH",
+    help="Where the container finds the gate's CA certificate.  [default: ca.pem in the state directory]",
+)
+@options.state
+def env(*, policy_file: Path, style: str, proxy: str, ca: str | None, state_dir: Path) -> None:
+    """Print the proxy variables and placeholders for a container.
+
+    Give it the state directory that `exitgate serve` uses: the placeholders derive from a key in it.
+    """
+    from exitgate.credentials.placeholders import placeholders
+    from exitgate.network.trust import ensure_ca
+    from exitgate.policy.load import load_policy
+    from exitgate.sandbox.environment import gate_variables
+    from exitgate.state import State
+
+    policy = load_policy(policy_file, ())
+    state = State.open(state_dir)
+    if ca is None:
+        ensure_ca(state)
+        ca = str(state.ca_path.absolute())
+    variables = gate_variables(proxy, ca, placeholders(policy.secrets, state.placeholder_key()))
+    click.echo(_FORMATS[style](variables))

@@ -1,0 +1,97 @@
+"""`exitgate run`: a command in a sandbox whose only way out is the gate."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from exitgate.cli import options
+from exitgate.errors import StartError, UserError
+
+
+def _paths(flag: str, name: str, help: str) -> options.Decorator:
+    kind = click.Path(exists=True, readable=False, path_type=Path)
+    return options.option(flag, name, type=kind, multiple=True, metavar="PATH", help=help)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.policy(required=False)
+@options.option("--allow", multiple=True, metavar="HOST", help="Allow every request to this host.")
+@options.option(
+    "--env", "settings", multiple=True, metavar="NAME[=VALUE]", help="Pass a variable in, or set one."
+)
+@_paths("--ro", "read", "Mount this as well, read-only.")
+@_paths("--rw", "write", "Mount this as well, writable.")
+@_paths("--hide", "hide", "Keep this from the command, although it is inside a mount.")
+@options.option(
+    "--home",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The command's home, kept between runs.  [default: an empty one]",
+)
+@options.option(
+    "--grace",
+    type=click.FloatRange(0, 86400),
+    default=10,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long the command may clean up after SIGTERM, SIGINT or SIGHUP.",
+)
+@options.report_only
+@options.state
+@options.audit
+@click.argument("command", nargs=-1, required=True)
+def run(
+    *,
+    policy_file: Path | None,
+    allow: Sequence[str],
+    settings: Sequence[str],
+    read: Sequence[Path],
+    write: Sequence[Path],
+    hide: Sequence[Path],
+    home: Path | None,
+    grace: float,
+    report_only: bool,
+    state_dir: Path,
+    audit_file: Path | None,
+    command: Sequence[str],
+) -> None:
+    """Run COMMAND in a sandbox, behind the gate.
+
+    It may change the current directory's files, and reach what -p and --allow permit: with neither, nothing.
+    """
+    if sys.platform != "linux":
+        raise StartError("the sandbox needs Linux. Use a Linux virtual machine, or `exitgate serve`.")
+    if audit_file == Path("-"):
+        raise UserError("--audit - is for `serve`: here, standard output is the command's. Name a file.")
+
+    from exitgate.sandbox.programs import distrust_working_directory
+    from exitgate.sandbox.terminal import check_streams
+
+    check_streams()
+    distrust_working_directory()
+
+    from exitgate.gate.setup import Setup
+    from exitgate.policy.load import load_policy
+    from exitgate.review.tally import Tally
+    from exitgate.sandbox.launch import Launch
+    from exitgate.sandbox.plan import Wishes
+    from exitgate.state import State
+    from exitgate.terminal import inert
+
+    policy = load_policy(policy_file, allow)
+    state = State.open(state_dir)
+    audit = (audit_file or state.audit_path).absolute()
+    setup = Setup.open(policy, state, audit, report_only=report_only)
+    tally = Tally()
+    setup.audit.observers.append(tally.add)
+    launch = Launch(policy, state, state_dir.absolute(), audit, setup)
+    status = launch.run(Wishes(command, read, write, hide, home), settings, grace)
+    with suppress(OSError):
+        for line in [*tally.lines(), f"the log is {inert(str(audit))}"]:
+            click.echo(f"exitgate: {line}", err=True)
+    # The gate's thread may still be importing mitmproxy, which an orderly exit would wait for.
+    os._exit(status)

@@ -1,0 +1,202 @@
+"""The bubblewrap back end: from a plan to a sandbox that is built, and waits to start its command.
+
+bubblewrap runs on the host, so it gets an empty environment. The command's goes straight to process 1.
+"""
+
+import fcntl
+import marshal
+import os
+import re
+import socket
+import stat
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from exitgate.errors import StartError
+from exitgate.sandbox import init, namespace, seccomp
+from exitgate.sandbox.capture import Capture, Listeners
+from exitgate.sandbox.layout import Access, Layout
+from exitgate.sandbox.paths import exists, host_program
+from exitgate.sandbox.system import HOSTNAME
+
+_OLDEST, _CAN_FORBID_NESTING = (0, 5), (0, 8)
+_INSTALL = "Install it with the system's package manager, as in: sudo apt-get install bubblewrap"
+_PINS = Path("/run/exitgate/pins")
+_ISOLATION = (
+    *("--unshare-all", "--share-net", "--unshare-user", "--cap-drop", "ALL"),
+    *("--die-with-parent", "--as-pid-1", "--hostname", HOSTNAME),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Bubblewrap:
+    program: Path
+    version: tuple[int, ...]
+
+    @property
+    def forbids_nesting(self) -> bool:
+        return self.version >= _CAN_FORBID_NESTING
+
+
+@dataclass(slots=True)
+class Sandbox:
+    process: subprocess.Popen[bytes]
+    control: socket.socket
+    listeners: Listeners
+
+    def fileno(self) -> int:
+        """Readable when `events` has some."""
+        return self.control.fileno()
+
+    def start(self) -> None:
+        self.signal(0)
+
+    def signal(self, number: int) -> None:
+        with suppress(OSError):
+            self.control.send(bytes([number]), socket.MSG_DONTWAIT)
+
+    def stopped(self) -> bool:
+        """True when the command has been suspended, false when it has ended."""
+        with suppress(OSError):
+            return self.control.recv(1) == init.STOPPED
+        return False
+
+    def end(self) -> int:
+        """Kill whatever still runs, and give the command's exit status once all of it is gone."""
+        self.control.close()
+        status = self.process.wait()
+        return status if status >= 0 else 128 - status
+
+
+def find(writable: Callable[[Path], bool]) -> Bubblewrap:
+    program = host_program("bwrap", writable)
+    if program is None:
+        raise StartError(f"cannot isolate the command: bubblewrap (bwrap) is not on PATH. {_INSTALL}")
+    try:
+        said = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, env={})
+    except OSError as error:
+        raise StartError(f"cannot run {program}: {error.strerror}. {_INSTALL}") from None
+    version = tuple(map(int, re.findall(rb"\d+", said.stdout)))
+    if version < _OLDEST:
+        raise StartError(f"{program} is not bubblewrap 0.5 or newer. {_INSTALL}")
+    return Bubblewrap(program, version)
+
+
+def build(
+    layout: Layout,
+    capture: Capture,
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    stdio: Sequence[int],
+) -> Sandbox:
+    bubblewrap = find(layout.writable)
+    links = [pin for pin in layout.pins if pin.is_symlink()]
+    control, inner = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with _Descriptors() as passed, os.fdopen(os.memfd_create("errors"), "rb") as errors:
+        options = [*_ISOLATION, *["--disable-userns"] * bubblewrap.forbids_nesting]
+        options += ["--seccomp", passed.holding(seccomp.program()), *_file_system(layout, passed)]
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+        job = passed.holding(marshal.dumps((list(command), variables)))
+        python = [os.path.realpath(sys.executable), "-I", "-S", "-B", os.path.realpath(init.__file__)]
+        arguments = [passed.copy(inner.fileno()), job, passed.copy(stdio[2])]
+        options_file = passed.holding(b"".join(os.fsencode(option) + b"\0" for option in options))
+        with inner:
+            process = subprocess.Popen(
+                [bubblewrap.program, "--args", options_file, *python, *arguments],
+                stdin=stdio[0],
+                stdout=stdio[1],
+                stderr=errors,
+                env={},
+                pass_fds=passed.numbers,
+                start_new_session=True,
+                preexec_fn=lambda: namespace.enter(capture, links, inner),
+            )
+        passed.close()
+        sandbox = Sandbox(process, control, namespace.receive(control))
+        if control.recv(1) != init.READY:
+            sandbox.end()
+            reason = os.fsdecode(os.pread(errors.fileno(), 4096, 0)).strip()
+            raise StartError(
+                f"the sandbox could not be built: {reason}\n`exitgate doctor` checks this system."
+            )
+    return sandbox
+
+
+class _Descriptors(ExitStack):
+    """Those that bubblewrap inherits, by the numbers that its options give."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.numbers: list[int] = []
+
+    def copy(self, descriptor: int) -> str:
+        self.numbers.append(number := fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3))
+        self.callback(os.close, number)
+        return str(number)
+
+    def holding(self, content: bytes) -> str:
+        with os.fdopen(os.memfd_create("exitgate"), "wb") as file:
+            file.write(content)
+            file.seek(0)
+            return self.copy(file.fileno())
+
+
+type _Options = Iterator[str | Path]
+
+
+def _file_system(layout: Layout, passed: _Descriptors) -> list[str]:
+    options = [*_pins(layout), *_kernel(passed), *_mounts(layout, passed), *_made_up(layout, passed)]
+    return list(map(str, [*options, "--remount-ro", "/", "--chdir", layout.workdir]))
+
+
+def _pins(layout: Layout) -> _Options:
+    """The kernel will not rename or remove a directory that is a mount point anywhere in the namespace.
+
+    So each is made one in a second view, which is then covered. In the sandbox's own view, it would be
+    a boundary that files cannot be renamed across.
+    """
+    pins = [pin for pin in layout.pins if not pin.is_symlink() and pin.is_dir()]
+    for number, pin in enumerate(pins):
+        yield from ("--ro-bind", pin.parent, _PINS / str(number), "--tmpfs", _PINS / str(number) / pin.name)
+    if pins:
+        yield from ("--tmpfs", _PINS, "--remount-ro", _PINS)
+
+
+def _kernel(passed: _Descriptors) -> _Options:
+    yield from ("--dev", "/dev", "--proc", "/proc")
+    if os.getuid() == 0:
+        # Much of /proc asks only for root's uid, and not for a capability.
+        for entry in os.scandir("/proc"):
+            if entry.is_file(follow_symlinks=False) and not entry.stat().st_mode & stat.S_IROTH:
+                yield from _unreadable(Path(entry), passed)
+        yield from ("--remount-ro", "/proc")
+
+
+def _mounts(layout: Layout, passed: _Descriptors) -> _Options:
+    for path, access in sorted(layout.mounts.items(), key=lambda mount: mount[0].parts):
+        if access is Access.PRIVATE:
+            yield from ("--perms", "1777" if path.name == "tmp" else "0700", "--tmpfs", path)
+        elif not exists(path):
+            continue
+        elif access is not Access.HIDDEN:
+            yield from ("--bind" if access is Access.WRITE else "--ro-bind", path, path)
+        elif path.is_dir():
+            yield from ("--tmpfs", path, "--remount-ro", path)
+        else:
+            yield from _unreadable(path, passed)
+
+
+def _unreadable(path: Path, passed: _Descriptors) -> _Options:
+    yield from ("--perms", "0000", "--ro-bind-data", passed.holding(b""), path)
+
+
+def _made_up(layout: Layout, passed: _Descriptors) -> _Options:
+    for link, target in layout.links.items():
+        yield from ("--symlink", target, link)
+    for path, content in layout.files.items():
+        how = "--ro-bind-data" if layout.access(path) else "--file"
+        yield from ("--perms", "0644", how, passed.holding(content), path)

@@ -1,0 +1,100 @@
+"""Process 1 of the sandbox, run as a script: it imports nothing of exitgate's, and little else.
+
+It starts the command as a job, passes on each signal whose number the launcher sends, and ends when the
+command or the launcher does. With it, the kernel ends every other process in the sandbox.
+"""
+
+import ctypes
+import fcntl
+import marshal
+import os
+import select
+import signal
+import sys
+import termios
+
+READY, STOPPED = b"r", b"s"
+_PR_SET_DUMPABLE = 4
+
+
+def main(launcher: int, job: int, stderr: int) -> int:
+    command, environment = marshal.loads(os.read(job, os.fstat(job).st_size))
+    # The command has the same user, and must not trace this process or borrow its line to the launcher.
+    if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
+        return 125
+    os.setsid()
+    if os.isatty(0):
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    os.dup2(stderr, 2)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.write(launcher, READY)
+    if not os.read(launcher, 1):
+        return 125
+    return _supervise(launcher, _spawn(command, environment))
+
+
+def _spawn(command: list[str], environment: dict[bytes, bytes]) -> int:
+    started, starting = os.pipe()
+    if child := os.fork():
+        os.close(starting)
+        os.read(started, 1)  # Until the exec, there may be no process group to signal.
+        return child
+    try:
+        _become_job()
+        os.execvpe(command[0], command, environment)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        _fail(127, f"{command[0]!r}: command not found in the sandbox. If it is elsewhere, add it with --ro.")
+    except OSError as error:
+        _fail(126, f"{command[0]!r}: cannot be run: {error.strerror}.")
+    return 0
+
+
+def _become_job() -> None:
+    os.setpgid(0, 0)
+    if os.isatty(0):
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+        os.tcsetpgrp(0, os.getpid())
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    for name in os.listdir("/proc/self/fd"):  # noqa: PTH208
+        if int(name) > 2 and os.access(f"/proc/self/fd/{name}", os.F_OK, follow_symlinks=False):
+            os.set_inheritable(int(name), False)
+
+
+def _fail(status: int, message: str) -> None:
+    try:
+        os.write(2, f"exitgate: {message}\n".encode())
+    finally:
+        os._exit(status)
+
+
+def _supervise(launcher: int, child: int) -> int:
+    woken, wake = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while (status := _reap(launcher, child)) is None:
+        if woken in select.select([woken, launcher], [], [])[0]:
+            os.read(woken, 4096)
+        elif number := os.read(launcher, 1):
+            try:
+                os.killpg(child, number[0])
+            except ProcessLookupError:
+                os.kill(child, number[0])
+        else:
+            return 128 + signal.SIGKILL
+    return status
+
+
+def _reap(launcher: int, child: int) -> int | None:
+    while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+        process, status = change
+        if process == child and os.WIFSTOPPED(status):
+            os.write(launcher, STOPPED)
+        elif process == child:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
+    return None
+
+
+if __name__ == "__main__":
+    os._exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,96 @@
+"""One run from start to end: the sandbox is built, the gate takes its sockets, and the command starts."""
+
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from exitgate.credentials.keyring import Keyring
+from exitgate.gate.background import BackgroundGate
+from exitgate.gate.setup import Setup
+from exitgate.network.trust import ensure_ca
+from exitgate.policy.policy import Policy
+from exitgate.policy.secrets import FileSource
+from exitgate.sandbox import bubblewrap, dns, environment, trust
+from exitgate.sandbox.capture import ADDRESS, MAX_CAPTURED, Capture
+from exitgate.sandbox.plan import Guarded, Wishes, plan
+from exitgate.sandbox.supervise import Supervisor, catch_signals
+from exitgate.sandbox.terminal import Terminal
+from exitgate.state import State
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    policy: Policy
+    state: State
+    state_path: Path
+    """As the user spells it, links and all."""
+    audit: Path
+    setup: Setup
+
+    def run(self, wishes: Wishes, settings: Sequence[str], grace: float) -> int:
+        """Gives the exit status. Nothing of the sandbox is left, whether it returns or raises."""
+        secret_in = _secret_finder(self.setup.keyring)
+        environment.check_command(wishes.command, secret_in)
+        requested = environment.requested(settings, self.policy.secrets, secret_in)
+        capture = self._capture()
+        signals = catch_signals()
+        with ExitStack() as cleanup:
+            layout, variables = plan(wishes, requested.get("PATH"), self._guarded(secret_in), cleanup)
+            variables |= environment.basics(secret_in) | self._gate_variables(capture) | requested
+            if terminal := Terminal.open():
+                cleanup.callback(terminal.close)
+            stdio = terminal.stdio if terminal else range(3)
+            sandbox = bubblewrap.build(layout, capture, wishes.command, variables, stdio)
+            cleanup.callback(sandbox.end)
+            listeners = sandbox.listeners
+            threading.Thread(target=dns.serve, args=(listeners.resolver, ADDRESS), daemon=True).start()
+            gate = BackgroundGate(self.setup, [listeners.proxy], listeners.captured)
+            gate.start()
+            cleanup.callback(gate.stop)
+            Supervisor(sandbox, terminal, signals, grace).run()
+            status = sandbox.end()
+        return 125 if gate.failed else status
+
+    def _capture(self) -> Capture:
+        capture = Capture.plan(self.policy.ports, self.policy.loopback_targets)
+        if capture.left_out:
+            print(
+                f"exitgate: the policy names more than {MAX_CAPTURED} ports. The highest {capture.left_out} "
+                "are open only to clients that use the proxy variables.",
+                file=sys.stderr,
+            )
+        return capture
+
+    def _gate_variables(self, capture: Capture) -> dict[str, str]:
+        return environment.gate_variables(
+            capture.proxy_url, str(trust.BUNDLE), self.setup.keyring.placeholders
+        )
+
+    def _guarded(self, secret_in: environment.SecretIn) -> Guarded:
+        sources = [spec.source for spec in self.policy.secrets.values()]
+        # The roots by which the gate verifies origins are as good as part of the policy.
+        roots = [Path(name) for name in [os.environ.get("SSL_CERT_FILE")] if name]
+        return Guarded(
+            ca=ensure_ca(self.state),
+            state=self.state_path,
+            audit=self.audit,
+            secret_files=[source.path for source in sources if isinstance(source, FileSource)],
+            policy_files=[*self.policy.files, *roots],
+            secret_in=secret_in,
+        )
+
+
+def _secret_finder(keyring: Keyring) -> environment.SecretIn:
+    def secret_in(text: str) -> str | None:
+        # `redact` marks placeholders as well, and those may go in.
+        for placeholder in keyring.placeholders.values():
+            text = text.replace(placeholder, " ")
+        redacted = keyring.redact(text)
+        marks = {name: f"{{{name}}}" for name in keyring.placeholders}
+        return next((name for name, mark in marks.items() if redacted.count(mark) > text.count(mark)), None)
+
+    return secret_in

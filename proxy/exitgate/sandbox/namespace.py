@@ -1,0 +1,104 @@
+"""What happens between fork and the exec of bubblewrap, which cannot do it.
+
+The child makes a network with nothing but loopback, binds the gate's listeners there, and sends them out.
+A socket stays in the network where it was made, so the gate serves the sandbox with no route between them.
+"""
+
+import ctypes
+import errno
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from exitgate.errors import StartError
+from exitgate.sandbox.capture import ADDRESS, MAX_CAPTURED, Capture, Listeners
+
+_SIOCSIFFLAGS, _SIOCSIFADDR, _IFF_UP = 0x8914, 0x8916, 1
+_MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_REMOUNT, _MS_BIND = 1, 2, 4, 32, 4096
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_BOUND = b"bound"
+_SWITCHES = (
+    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+    ("user.max_user_namespaces", "0", "15000"),
+)
+
+
+def enter(capture: Capture, pinned_links: Iterable[Path], launcher: socket.socket) -> None:
+    """In the child. It sends the listeners, or else the reason why not, and then does not go on."""
+    try:
+        _unshare()
+        _raise_loopback()
+        for link in pinned_links:
+            _mount_on_itself(link, _MS_NODEV)
+        if os.getuid() == 0:
+            # Their owner could change the mode of the host's own device nodes.
+            for device in _DEVICES:
+                _mount_on_itself(Path("/dev", device), 0)
+        listeners = capture.bind()
+        socket.send_fds(launcher, [_BOUND], [listener.fileno() for listener in listeners])
+    except (OSError, StartError) as error:
+        launcher.send(os.fsencode(str(error)))
+        os._exit(1)
+
+
+def receive(child: socket.socket) -> Listeners:
+    message, descriptors, _, _ = socket.recv_fds(child, 4096, MAX_CAPTURED + 2)
+    if message != _BOUND:
+        raise StartError(f"cannot isolate the command: {os.fsdecode(message)}")
+    resolver, proxy, *captured = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+    for listener in (resolver, proxy, *captured):
+        listener.set_inheritable(False)
+    return Listeners(resolver, proxy, captured)
+
+
+def _unshare() -> None:
+    uid, gid = os.getuid(), os.getgid()
+    # Read first: some of these are kept for each namespace.
+    mend = _mend()
+    try:
+        os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNET | os.CLONE_NEWNS)
+        Path("/proc/self/setgroups").write_bytes(b"deny")
+        Path("/proc/self/uid_map").write_bytes(b"%d %d 1" % (uid, uid))
+        Path("/proc/self/gid_map").write_bytes(b"%d %d 1" % (gid, gid))
+    except OSError as error:
+        cause = "the limit on them is reached" if error.errno == errno.ENOSPC else error.strerror
+        raise StartError(f"this system refuses a user namespace ({cause}). {mend}") from None
+
+
+def _mend() -> str:
+    for name, off, on in _SWITCHES:
+        with suppress(OSError):
+            if Path("/proc/sys", *name.split(".")).read_bytes().strip() == off.encode():
+                return f"Allow them with: sudo sysctl -w {name}={on}"
+    return (
+        "A container or another sandbox usually forbids them: run exitgate outside it, "
+        "or use `exitgate serve` beside it."
+    )
+
+
+def _raise_loopback() -> None:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as control:
+        try:
+            fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+        except PermissionError:
+            raise StartError(f"this system gives a user namespace no rights. {_mend()}") from None
+        # With 127.0.0.1 alone, getaddrinfo's AI_ADDRCONFIG finds that there is no IPv4.
+        fcntl.ioctl(
+            control, _SIOCSIFADDR, struct.pack("16sH2x4s16x", b"lo:0", socket.AF_INET, ADDRESS.packed)
+        )
+
+
+def _mount_on_itself(path: Path, flags: int) -> None:
+    """A mount point cannot be removed or replaced. Through a descriptor, even a symbolic link can be one."""
+    mount = ctypes.CDLL(None, use_errno=True).mount
+    kept = os.statvfs(path.parent).f_flag & os.ST_NOEXEC
+    for step in (_MS_BIND, _MS_BIND | _MS_REMOUNT | _MS_RDONLY | _MS_NOSUID | flags | kept):
+        name = b"/proc/self/fd/%d" % (descriptor := os.open(path, os.O_PATH | os.O_NOFOLLOW))
+        if mount(name, name, None, ctypes.c_ulong(step), None) != 0:
+            raise StartError(f"cannot protect {path} ({os.strerror(ctypes.get_errno())}).")
+        os.close(descriptor)

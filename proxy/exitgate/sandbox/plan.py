@@ -1,0 +1,178 @@
+"""From what the user asks for, and what the gate must keep from the command, to the sandbox's files."""
+
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from exitgate.errors import StartError, UserError
+from exitgate.sandbox import programs, system
+from exitgate.sandbox.environment import SecretIn
+from exitgate.sandbox.layout import Access, Layout
+from exitgate.sandbox.paths import (
+    exists,
+    holds_home,
+    host_program,
+    other_names,
+    search_path,
+    trace,
+    walk,
+    working_directory,
+)
+from exitgate.sandbox.repository import Git, protect_repositories
+from exitgate.sandbox.settings import NPMRC, settings_files
+from exitgate.sandbox.trust import trust_files
+
+_NEVER_MOUNTED = ("/", "/proc", "/dev", "/run", "/etc")
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    command: Sequence[str]
+    read: Sequence[Path] = ()
+    write: Sequence[Path] = ()
+    hide: Sequence[Path] = ()
+    home: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Guarded:
+    """What belongs to the gate."""
+
+    ca: bytes
+    state: Path
+    audit: Path
+    secret_files: Sequence[Path] = ()
+    policy_files: Sequence[Path] = ()
+    secret_in: SecretIn = lambda _: None
+
+
+def plan(
+    wishes: Wishes, path: str | None, guarded: Guarded, cleanup: ExitStack
+) -> tuple[Layout, dict[str, str]]:
+    """The layout, and the variables that go with it.
+
+    `path` is the command's PATH, if not the user's. `cleanup` must outlast the sandbox.
+    """
+    layout = Layout(_workdir())
+    system.show_system(layout)
+    home = _mount_wishes(layout, wishes)
+    path = path or os.pathsep.join(map(str, [programs.OWN_BIN, *search_path()]))
+    installed = programs.Programs(layout)
+    installed.show_toolchains()
+    installed.show_command(wishes.command[0], path)
+    own_code = installed.show_exitgate()
+
+    git = Git(host_program("git", layout.writable))
+    named = [place.resolve() for place in wishes.write]
+    git_parts = protect_repositories(layout, git, named, cleanup)
+    _freeze(layout, [*guarded.policy_files, *git_parts], own_code, named)
+    _hide(layout, guarded, wishes.hide)
+    _check_streams(guarded)
+
+    git_settings = {setting.key: setting.value for setting in git.settings()}
+    settings = settings_files(git_settings, _users_home(), guarded.secret_in)
+    trust = trust_files(guarded.ca, installed.prefixes, guarded.state)
+    for file, content in (system.made_up_files(home) | settings | trust).items():
+        layout.put(file, content)
+    variables = {"PATH": path, "HOME": str(home)}
+    if settings[NPMRC]:
+        variables["NPM_CONFIG_GLOBALCONFIG"] = str(NPMRC)
+    return layout, variables | (installed.variables if home != _users_home() else {})
+
+
+def _workdir() -> Path:
+    workdir = working_directory()
+    if holds_home(workdir) or _is_reserved(workdir):
+        raise StartError(
+            f"will not run in {workdir}: the command may change all of its working directory, so that cannot "
+            "be your home, a directory above it, or the system's own. Change to a project's directory."
+        )
+    return workdir
+
+
+def _is_reserved(real: Path) -> bool:
+    return str(real) in _NEVER_MOUNTED or real.is_relative_to("/proc")
+
+
+def _users_home() -> Path:
+    return Path(os.path.expanduser("~"))  # noqa: PTH111 (Path's raises for a user without an account)
+
+
+def _mount_wishes(layout: Layout, wishes: Wishes) -> Path:
+    """Gives the sandbox's home."""
+    wanted = {layout.workdir: Access.WRITE}
+    if wishes.home:
+        home = _kept_home(wishes.home)
+        wanted[wishes.home] = Access.WRITE
+    else:
+        # At the user's own path if possible, so that `--ro ~/x` is at ~/x.
+        real = _users_home().resolve()
+        home = _users_home() if not (_is_reserved(real) or layout.visible(real)) else Path("/home/sandbox")
+        layout.mount(home, Access.PRIVATE)
+    wanted |= dict.fromkeys(wishes.write, Access.WRITE) | dict.fromkeys(wishes.read, Access.READ)
+    for path in sorted(wanted, key=lambda path: len(path.resolve().parts)):
+        if _is_reserved(path.resolve()):
+            raise UserError(f"{path} cannot be mounted, since the sandbox has its own. Name a part of it.")
+        layout.mount(path, wanted[path])
+    for path in wanted:
+        _refuse_planted_link(
+            layout, path, [root.resolve() for root in wanted if wanted[root] is Access.WRITE]
+        )
+    for path in wishes.read:
+        layout.pin(path)
+    return home
+
+
+def _kept_home(directory: Path) -> Path:
+    if holds_home(real := directory.resolve()):
+        raise UserError(
+            f"--home {directory} is your own home, or above it. Name a directory for the purpose."
+        )
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StartError(f"cannot make --home {directory}: {error.strerror}.") from None
+    return real
+
+
+def _refuse_planted_link(layout: Layout, path: Path, writable: Sequence[Path]) -> None:
+    way = trace(path)
+    for link in filter(layout.writable, way.links):
+        if not any(link.is_relative_to(root) and way.real.is_relative_to(root) for root in writable):
+            raise UserError(
+                f"{path} leads to {way.real} by a symbolic link that a sandbox could have made. "
+                "If that is the place you mean, name it directly."
+            )
+
+
+def _freeze(layout: Layout, files: Sequence[Path], own_code: Iterable[Path], named: Sequence[Path]) -> None:
+    for path in [*own_code, *files, *other_names(files, layout.roots(Access.WRITE))]:
+        layout.freeze(path)
+    for path in named:
+        if not layout.writable(path):
+            raise UserError(
+                f"--rw {path} cannot be granted: it is also named by --ro, or is part of the policy, "
+                "of exitgate's installation or of git's hooks."
+            )
+
+
+def _hide(layout: Layout, guarded: Guarded, named: Iterable[Path]) -> None:
+    hidden = [guarded.state, guarded.audit, *guarded.secret_files, *named]
+    files = [*hidden, *map(Path, walk(guarded.state))]
+    searched = [*layout.roots(Access.WRITE), *(r for r in layout.roots(Access.READ) if r.parent.name)]
+    for path in [*hidden, *other_names(files, searched), *system.root_only()]:
+        layout.hide(path)
+
+
+def _check_streams(guarded: Guarded) -> None:
+    """A descriptor leads past every mount: /proc/self/fd opens its file anew."""
+    files = [*guarded.secret_files, *guarded.policy_files, *map(Path, walk(guarded.state))]
+    for stream in map(os.fstat, range(3)):
+        for path in filter(exists, [guarded.audit, *(files if stat.S_ISREG(stream.st_mode) else ())]):
+            if os.path.samestat(stream, path.stat()) and path.resolve() != Path(os.devnull):
+                raise UserError(
+                    f"{path} is the gate's, so it cannot be the command's input or output as well."
+                )

@@ -1,0 +1,75 @@
+"""The few settings of the user's tools that go inside: who commits, and where packages come from.
+
+Keys are copied from a list, never whole files, and a URL loses its user, password and query.
+"""
+
+import configparser
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from exitgate.sandbox.environment import SecretIn
+
+NPMRC = Path("/etc/npmrc")
+_SYSTEM_NPMRCS = (NPMRC, Path("/usr/etc/npmrc"), Path("/usr/local/etc/npmrc"))
+_PIP_CONF = Path("/etc/pip.conf")
+_PIP_KEYS = ("index-url", "extra-index-url", "trusted-host")
+_NPM_REGISTRY = re.compile(r"^[ \t]*((?:@[\w.-]+:)?registry)[ \t]*=[ \t]*[\"']?([^\s\"']+)", re.MULTILINE)
+
+
+def settings_files(git: Mapping[str, str], home: Path, secret_in: SecretIn) -> dict[Path, bytes]:
+    """System-wide files, so that a project's own settings and those in a kept home still win."""
+
+    def lines(settings: Mapping[str, str]) -> str:
+        return "".join(f"{key} = {value}\n" for key, value in settings.items() if not secret_in(value))
+
+    identity = {key: _git_quote(git[f"user.{key}"]) for key in ("name", "email") if f"user.{key}" in git}
+    texts = {
+        Path("/etc/gitconfig"): "[user]\n" + lines(identity),
+        _PIP_CONF: "[global]\n" + lines(_without_credentials(_pip(home))),
+        # The system's own are covered, since they may hold tokens.
+        **dict.fromkeys(_SYSTEM_NPMRCS, lines(_without_credentials(_npm(home)))),
+    }
+    return {path: os.fsencode(text) for path, text in texts.items()}
+
+
+def _git_quote(value: str) -> str:
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def _without_credentials(settings: Mapping[str, str]) -> dict[str, str]:
+    def clean(url: str) -> str:
+        # Up to the last @, because people leave / and # unescaped in passwords; /@ opens an npm scope.
+        return re.sub(r"[?#].*", "", re.sub(r"(?<=://).*(?<!/)@", "", url))
+
+    return {key: " ".join(map(clean, value.split())) for key, value in settings.items()}
+
+
+def _pip(home: Path) -> dict[str, str]:
+    user = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+    files = [Path("/etc/xdg/pip/pip.conf"), _PIP_CONF, home / ".pip/pip.conf", user / "pip/pip.conf"]
+    parser = configparser.RawConfigParser(strict=False)
+    for text in _texts([*files, os.environ.get("PIP_CONFIG_FILE")]):
+        with suppress(configparser.Error):
+            parser.read_string(text)
+    sections = [parser[name] for name in ("global", "install") if name in parser]
+    found = {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+    found |= {k: v for k in _PIP_KEYS if (v := os.environ.get("PIP_" + k.upper().replace("-", "_")))}
+    return {key: found[key] for key in _PIP_KEYS if key in found}
+
+
+def _npm(home: Path) -> dict[str, str]:
+    given = {name.lower(): value for name, value in os.environ.items()}
+    files = [*_SYSTEM_NPMRCS, given.get("npm_config_userconfig") or home / ".npmrc"]
+    found = {key: url for text in _texts(files) for key, url in _NPM_REGISTRY.findall(text)}
+    if registry := given.get("npm_config_registry"):
+        found["registry"] = registry
+    return found
+
+
+def _texts(files: Iterable[str | Path | None]) -> Iterable[str]:
+    for file in filter(None, files):
+        with suppress(OSError):
+            yield Path(file).read_text(encoding="utf-8-sig", errors="replace")

@@ -1,0 +1,87 @@
+"""Waiting for the command, and standing in for it: it gets our signals, and we share its suspensions."""
+
+import os
+import select
+import signal
+import time
+from dataclasses import dataclass
+from typing import Protocol
+
+from exitgate.sandbox.terminal import Terminal
+
+_ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_PASSED_ON = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH, signal.SIGTSTP)
+# A shell's `fg` tells a running job nothing, so we look.
+_LOOK_SECONDS = 0.2
+
+
+class Job(Protocol):
+    def fileno(self) -> int: ...
+    def start(self) -> None: ...
+    def signal(self, number: int) -> None: ...
+    def stopped(self) -> bool: ...
+
+
+def catch_signals() -> int:
+    """From now on, signals wait as bytes in the pipe whose descriptor this gives."""
+    caught, catch = os.pipe()
+    os.set_blocking(catch, False)
+    signal.set_wakeup_fd(catch, warn_on_full_buffer=False)
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    for number in (*_ENDING, *_PASSED_ON):
+        if number != signal.SIGHUP or not under_nohup:
+            signal.signal(number, lambda *_: None)
+    return caught
+
+
+@dataclass(slots=True)
+class Supervisor:
+    job: Job
+    terminal: Terminal | None
+    signals: int
+    grace: float
+    _deadline: float = float("inf")
+    _asked_to_stop: bool = False
+
+    def run(self) -> None:
+        """Returns when the command has ended, or when its time to clean up has."""
+        if self.terminal:
+            self.terminal.start()
+        self.job.start()
+        while time.monotonic() < self._deadline:
+            reads, writes = self.terminal.waits_for() if self.terminal else ([], [])
+            reads += [self.signals, self.job.fileno()]
+            readable, writable, _ = select.select(reads, writes, [], _LOOK_SECONDS)
+            if self.signals in readable:
+                self._pass_on(os.read(self.signals, 1)[0])
+            elif self.job.fileno() in readable:
+                if not self.job.stopped():
+                    return
+                self._suspend()
+            elif self.terminal and (readable or writable):
+                self.terminal.relay_keys()
+            elif self.terminal:
+                self.terminal.attach()
+
+    def _pass_on(self, number: int) -> None:
+        if number == signal.SIGWINCH and self.terminal:
+            self.terminal.resize()
+        self._asked_to_stop |= number == signal.SIGTSTP
+        self.job.signal(number)
+        if number in _ENDING:
+            self.job.signal(signal.SIGCONT)
+            self._deadline = min(self._deadline, time.monotonic() + self.grace)
+
+    def _suspend(self) -> None:
+        """Only where a user is there to resume us: a command must not freeze an unattended gate."""
+        if not (self._asked_to_stop or (self.terminal and self.terminal.attached)):
+            return
+        self._asked_to_stop = False
+        if self.terminal:
+            self.terminal.detach()
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+        if self.terminal:
+            self.terminal.attach()
+        self.job.signal(signal.SIGCONT)

@@ -1,0 +1,52 @@
+"""A real sandbox, built to see whether this system isolates it. It dials only listeners of our own."""
+
+import json
+import os
+import select
+import socket
+import sys
+import threading
+from contextlib import ExitStack, chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from exitgate.errors import StartError
+from exitgate.sandbox import bubblewrap, dns
+from exitgate.sandbox.capture import ADDRESS, Capture
+from exitgate.sandbox.plan import Guarded, Wishes, plan
+
+_SECONDS = 20
+_PROBE = """
+import json, socket, sys
+socket.socket().connect_ex(("127.0.0.1", int(sys.argv[1])))
+routes = [line.split()[0] for line in open("/proc/net/route")][1:]
+devices = [name for _, name in socket.if_nameindex()]
+if not routes:
+    socket.create_connection(("trial.test", 443), 5)
+print(json.dumps([devices, routes]))
+"""
+
+
+def trial(ca: bytes, state: Path) -> str:
+    """Says what was seen, or raises StartError."""
+    with ExitStack() as cleanup:
+        outside = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+        output = cleanup.enter_context(TemporaryFile())
+        cleanup.enter_context(chdir(cleanup.enter_context(TemporaryDirectory(prefix="exitgate-"))))
+        command = [os.path.realpath(sys.executable), "-I", "-c", _PROBE, str(outside.getsockname()[1])]
+        layout, variables = plan(Wishes(command), None, Guarded(ca, state, state), cleanup)
+        sandbox = bubblewrap.build(layout, Capture.plan(), command, variables, [output.fileno()] * 3)
+        threading.Thread(target=dns.serve, args=(sandbox.listeners.resolver, ADDRESS), daemon=True).start()
+        sandbox.start()
+        select.select([sandbox], [], [], _SECONDS)
+        status = sandbox.end()
+        said = os.fsdecode(os.pread(output.fileno(), 65536, 0)).strip().rpartition("\n")[2]
+        if status != 0:
+            raise StartError(f"a trial command failed with status {status}: {said}")
+        devices, routes = json.loads(said)
+        reached = select.select([outside, *sandbox.listeners.captured], [], [], 0)[0]
+    if routes or outside in reached:
+        raise StartError("a trial sandbox had a way out. Do not use `exitgate run` on this system.")
+    if not reached:
+        raise StartError("a trial sandbox's connection did not arrive at the gate's listener.")
+    return f"no route, and the host's loopback is out of reach (interfaces: {', '.join(devices)})"

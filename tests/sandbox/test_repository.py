@@ -1,0 +1,109 @@
+import shutil
+import subprocess
+
+import pytest
+
+
+@pytest.fixture
+def repo(box):
+    box.write(box.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.test\n")
+    box.git("init", "-q", "-b", "main")
+    box.git("commit", "-q", "--allow-empty", "-m", "first")
+    return box
+
+
+def listing(directory):
+    return sorted(directory.rglob("*"))
+
+
+def test_git_works_but_what_the_host_would_run_is_read_only(repo, each_box):
+    repo.write("scripts/hook", "#!/bin/sh\n", 0o755)
+    (repo.work / ".git/hooks/pre-push").symlink_to("../../scripts/hook")
+    succeeding = repo.succeeding(
+        {
+            "commit": "git switch -qc work && git add . && git commit -m second && git gc -q && git stash",
+            "hook": "touch .git/hooks/pre-commit",
+            "linked hook": "echo >> scripts/hook",
+            "config": "git config core.fsmonitor x || echo >> .git/config",
+            "swap hooks": "mv .git/hooks .git/old",
+            "swap .git": "mv .git old",
+            "commondir": "echo ../elsewhere > .git/commondir || rm .git/commondir",
+        }
+    )
+    assert succeeding == {"commit"}
+
+
+def test_what_is_missing_cannot_be_made_and_no_stray_file_is_left(repo):
+    shutil.rmtree(repo.work / ".git/hooks")
+    for key, value in [("core.hooksPath", "hooks"), ("extensions.worktreeConfig", "true")]:
+        repo.git("config", key, value)
+    repo.git("config", "include.path", "../.git/local")
+    before = listing(repo.work)
+    succeeding = repo.succeeding(
+        {
+            "clean": 'status=$(git --no-optional-locks status --porcelain) && test -z "$status"',
+            "hooks": "mkdir -p .git/hooks && touch .git/hooks/x",
+            "hooksPath": "mkdir -p hooks && touch hooks/x",
+            "worktree config": "echo >> .git/config.worktree",
+            "include": "echo >> .git/local",
+        }
+    )
+    assert succeeding == {"clean"}
+    assert listing(repo.work) == before
+    assert repo.git("status", "--porcelain", "--ignored") == ""
+
+
+def test_a_hooks_directory_that_is_a_link_stays_one(repo):
+    shutil.rmtree(repo.work / ".git/hooks")
+    repo.write("githooks/README")
+    (repo.work / ".git/hooks").symlink_to("../githooks")
+    attempts = {"read": "cat .git/hooks/README", "add": "touch githooks/x", "unlink": "rm .git/hooks"}
+    assert repo.succeeding(attempts) == {"read"}
+
+
+def test_rw_lifts_the_protection_of_what_it_names(repo):
+    attempts = {"config": "git config a.b c", "hook": "touch .git/hooks/x"}
+    assert repo.succeeding(attempts, "--rw", ".git/config") == {"config"}
+    assert repo.succeeding(attempts, "--rw", ".git/hooks") == {"hook"}
+
+
+def test_submodules_and_worktrees_are_protected_too(repo):
+    repo.git("clone", "-q", ".", repo.root / "library")
+    repo.git("submodule", "add", "-q", repo.root / "library", "vendor/library")
+    repo.git("worktree", "add", "-q", "trees/one")
+    module = ".git/modules/vendor/library"
+    succeeding = repo.succeeding(
+        {
+            "commit": "for d in vendor/* trees/* .; do git -C $d commit --allow-empty -m x || exit; done",
+            "module": f"echo >> {module}/config || touch {module}/hooks/x || echo x > {module}/commondir",
+            "pointer": "echo >> vendor/library/.git || echo >> trees/one/.git",
+            "worktree": "echo >> .git/worktrees/one/commondir",
+            "swap": "mv vendor a || mv trees/one b || mv .git/modules .git/c",
+        }
+    )
+    assert succeeding == {"commit"}
+
+
+def test_a_linked_worktree_commits_once_its_repository_is_mounted(repo):
+    repo.git("worktree", "add", "-q", repo.root / "linked")
+    attempts = {
+        "commit": "git commit --allow-empty -m x",
+        "pointer": "echo >> .git || rm .git",
+        "main": f"touch {repo.work}/.git/hooks/x || echo >> {repo.work}/.git/config",
+    }
+    assert repo.succeeding(attempts, cwd=repo.root / "linked") == set()
+    assert repo.succeeding(attempts, "--rw", repo.work / ".git", cwd=repo.root / "linked") == {"commit"}
+
+
+def test_a_stand_in_lasts_while_any_sandbox_needs_it_and_a_later_run_clears_it(repo):
+    script = "echo up; read _; { echo x > .git/commondir; } 2>/dev/null || echo refused; read _"
+    first = repo.start("sh", "-c", script, stdin=subprocess.PIPE)
+    assert first.stdout.readline() == "up\n"
+    repo.sh("true")
+    print(file=first.stdin, flush=True)
+    assert first.stdout.readline() == "refused\n"
+    first.kill()
+    first.wait()
+    assert repo.git("status", "--porcelain") == ""
+    repo.sh("true")
+    assert not (repo.work / ".git/commondir").exists()
