@@ -67,6 +67,8 @@ class Exchange:
     async def _reply(self, reply: Response) -> None:
         client, request = self._relay.client, self._flow.request
         body = b"" if request and request.data.method.upper() == b"HEAD" else reply.raw_content or b""
+        if body and reply.status_code < 300:  # git hangs if it is told yes while it is still sending.
+            await self._flow.skip_body()
         client.send_head(reply, end=not body)
         client.send(body)
         with suppress(Refusal):  # The request's own fault, which this reply names.

@@ -70,6 +70,12 @@ class Flow:
         self.ahead = [whole, *rest]
         return whole if len(whole) <= limit else None
 
+    async def skip_body(self) -> None:
+        assert self._client
+        self.invite_body()
+        while not self._client.complete:
+            await self._client.receive()
+
     def replace_body(self, body: bytes) -> None:
         """After `read_body` gave the whole of it."""
         assert self.request

@@ -147,6 +147,6 @@ class Wire(asyncio.Protocol):
 
     def abort(self) -> None:
         self.closing_since = self.closing_since or time.monotonic()
-        with suppress(OSError):
+        with suppress(OSError, ValueError):  # uvloop raises the second for a socket that it has closed.
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.transport.abort()

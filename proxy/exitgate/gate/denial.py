@@ -77,10 +77,18 @@ def _for_grpc(denial: Denial) -> Response:
 
 
 def _for_git(denial: Denial, content_type: bytes) -> Response:
-    """git hides the body of a failed POST, but prints an error packet that comes with a 200."""
-    packet = b"ERR " + denial.text.encode()[:8000]
-    body = b"%04x%b" % (len(packet) + 4, packet)
+    """git hides the body of a failed POST, but prints a failure that comes in its own protocol with a 200."""
+    text = denial.text.encode()[:8000]
+    if b"receive-pack" in content_type:
+        report = _packet(f"unpack refused by exitgate ({denial.reason})\n".encode()) + b"0000"
+        body = _packet(b"\2" + text) + _packet(b"\1" + report) + b"0000"
+    else:
+        body = _packet(b"ERR " + text)
     return _response(denial, 200, content_type.replace(b"-request", b"-result"), body)
+
+
+def _packet(data: bytes) -> bytes:
+    return b"%04x%b" % (len(data) + 4, data)
 
 
 def _response(denial: Denial, status: int, content_type: bytes, body: bytes, more: Fields = ()) -> Response:

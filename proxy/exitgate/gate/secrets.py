@@ -29,7 +29,7 @@ class Plan:
         assert flow.request
         flow.request.data.path, fields = self._head.apply(values)
         flow.request.headers.fields = tuple(fields)
-        if self._body:
+        if self._body and self._body.secrets:
             flow.replace_body(self._body.apply(values))
 
     def filter(self, keyring: Keyring) -> Masking | Untouched:

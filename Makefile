@@ -1,0 +1,42 @@
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+TEST_TOOLS := bwrap curl wget git tmux node npm javac
+
+.PHONY: install demo test stress lint format pin clean
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@test -x $(BIN)/pip || { python=$$(scripts/find-python) && echo "Making .venv with $$python" && "$$python" -m venv .venv; }
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@$(BIN)/python -m compileall -q proxy agent
+	@touch $@
+
+demo: install
+	@scripts/need bwrap curl
+	@$(BIN)/python -m demo
+
+test: install
+	@scripts/need $(TEST_TOOLS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+stress: install
+	@scripts/need curl
+	$(BIN)/pytest --full-size --capture no --timeout 900 tests/traffic/test_memory.py
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+# Pins what .venv holds now. To upgrade, run pip install --upgrade there first.
+pin:
+	{ echo '# The versions that are tested. `make pin` writes this file.'; \
+	  $(BIN)/python -m pip freeze --exclude-editable; } > constraints.txt
+
+clean:
+	rm -rf .venv .mypy_cache .pytest_cache .ruff_cache .hypothesis dist

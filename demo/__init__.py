@@ -1,0 +1,1 @@
+"""`make demo`: exitgate's main job, with no key and no internet."""
