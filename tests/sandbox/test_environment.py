@@ -26,9 +26,9 @@ def test_only_the_basics_the_gates_variables_and_what_is_asked_for_go_in(box):
     assert inside["TOKEN"] not in ("", SECRET)
 
 
-def test_no_process_inside_shows_a_real_secret(each_box):
+def test_no_process_inside_shows_a_real_secret(box):
     script = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null; true"
-    seen = each_box.sh(script, "-p", each_box.write("p.yaml", POLICY))
+    seen = box.sh(script, "-p", box.write("p.yaml", POLICY))
     assert "TOKEN=" in seen
     assert "bwrap" in seen or "init.py" in seen
     assert SECRET not in seen

@@ -64,8 +64,8 @@ print(json.dumps([a[4][0] for n in names for f, g in ways for a in socket.getadd
     assert box.python(script) == [str(ADDRESS)] * 6
 
 
-def test_sockets_that_a_network_namespace_does_not_confine_cannot_be_made(each_box):
-    errors = each_box.python("""
+def test_sockets_that_a_network_namespace_does_not_confine_cannot_be_made(box):
+    errors = box.python("""
 import ctypes, errno, json, socket
 libc = ctypes.CDLL(None, use_errno=True)
 def error(result):
@@ -76,9 +76,9 @@ print(json.dumps([error(libc.socket(socket.AF_VSOCK, socket.SOCK_STREAM, 0)), io
     assert errors == ["EAFNOSUPPORT", "ENOSYS"]
 
 
-def test_no_descriptor_is_inherited(each_box):
+def test_no_descriptor_is_inherited(box):
     with socket.socket() as outside:
-        listing = each_box.sh("ls /proc/$$/fd; true", pass_fds=[outside.fileno()])
+        listing = box.sh("ls /proc/$$/fd; true", pass_fds=[outside.fileno()])
     assert listing.split() == ["0", "1", "2"]
 
 

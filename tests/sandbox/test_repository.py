@@ -16,7 +16,7 @@ def listing(directory):
     return sorted(directory.rglob("*"))
 
 
-def test_git_works_but_what_the_host_would_run_is_read_only(repo, each_box):
+def test_git_works_but_what_the_host_would_run_is_read_only(repo):
     repo.write("scripts/hook", "#!/bin/sh\n", 0o755)
     (repo.work / ".git/hooks/pre-push").symlink_to("../../scripts/hook")
     succeeding = repo.succeeding(
@@ -107,3 +107,21 @@ def test_a_stand_in_lasts_while_any_sandbox_needs_it_and_a_later_run_clears_it(r
     assert repo.git("status", "--porcelain") == ""
     repo.sh("true")
     assert not (repo.work / ".git/commondir").exists()
+
+
+def test_a_repository_that_one_sandbox_disguises_is_still_protected_in_the_next(repo, each_box):
+    (repo.work / ".git/HEAD").unlink()
+    attempts = {"config": "echo >> .git/config", "close": "chmod 0 .git"}
+    assert repo.succeeding(attempts) == {"close"}
+    try:
+        repo.run("sh", "-c", "chmod 700 .git; echo planted >> .git/config")
+    finally:
+        (repo.work / ".git").chmod(0o700)
+    assert "planted" not in (repo.work / ".git/config").read_text()
+
+
+def test_a_protected_file_that_the_host_replaces_meanwhile_is_reported(repo):
+    process = repo.start("sh", "-c", "echo up; read _", stdin=subprocess.PIPE)
+    assert process.stdout.readline() == "up\n"
+    repo.git("config", "a.b", "c")
+    assert f"{repo.work}/.git/config was replaced from outside" in process.communicate("\n")[1]

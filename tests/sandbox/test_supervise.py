@@ -46,9 +46,9 @@ def test_a_signal_lets_the_command_clean_up(box, number):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 137), (signal.SIGKILL, -9)])
-def test_nothing_survives_the_launcher(each_box, number, status):
+def test_nothing_survives_the_launcher(box, number, status):
     script = "trap '' TERM HUP; setsid sleep 60 & (sleep 60 &); echo up; sleep 60"
-    process = each_box.start("--grace", "0.1", "sh", "-c", script)
+    process = box.start("--grace", "0.1", "sh", "-c", script)
     assert process.stdout.readline() == "up\n"
     started = descendants(process.pid)
     assert len(started) >= 5

@@ -93,7 +93,7 @@ def test_ctrl_z_returns_to_the_users_shell_and_fg_resumes(user, box):
     box.argv = lambda: ["bash", "--norc"]
     box.env["PS1"] = "outside> "
     shell = user.start()
-    user.type(f"{command}\r")
+    user.type(f"{command} | cat\r")
     user.sees("up\r\n")
     user.type("\x1a")
     user.sees("Stopped")

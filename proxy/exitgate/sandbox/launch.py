@@ -16,10 +16,12 @@ from exitgate.policy.policy import Policy
 from exitgate.policy.secrets import FileSource
 from exitgate.sandbox import bubblewrap, dns, environment, trust
 from exitgate.sandbox.capture import ADDRESS, MAX_CAPTURED, Capture
+from exitgate.sandbox.paths import watching
 from exitgate.sandbox.plan import Guarded, Wishes, plan
 from exitgate.sandbox.supervise import Supervisor, catch_signals
 from exitgate.sandbox.terminal import Terminal
 from exitgate.state import State
+from exitgate.terminal import inert
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,7 @@ class Launch:
         with ExitStack() as cleanup:
             layout, variables = plan(wishes, requested.get("PATH"), self._guarded(secret_in), cleanup)
             variables |= environment.basics(secret_in) | self._gate_variables(capture) | requested
+            cleanup.enter_context(watching(layout.covers, _warn_of_replacement))
             if terminal := Terminal.open():
                 cleanup.callback(terminal.close)
             stdio = terminal.stdio if terminal else range(3)
@@ -82,6 +85,15 @@ class Launch:
             policy_files=[*self.policy.files, *roots],
             secret_in=secret_in,
         )
+
+
+def _warn_of_replacement(path: Path) -> None:
+    """The kernel drops a mount when its mount point is replaced from another namespace."""
+    print(
+        f"exitgate: {inert(str(path))} was replaced from outside while the command ran. "
+        "From then on, the command could read or change it: check it.",
+        file=sys.stderr,
+    )
 
 
 def _secret_finder(keyring: Keyring) -> environment.SecretIn:

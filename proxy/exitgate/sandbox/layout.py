@@ -29,7 +29,10 @@ class Layout:
     _ways: set[Path] = field(default_factory=set)
 
     def access(self, real: Path) -> Access | None:
-        return next((self.mounts[path] for path in (real, *real.parents) if path in self.mounts), None)
+        # By strings, since making each parent a Path would be a tenth of the start-up time.
+        inside = f"{real}/"
+        above = [path for path in self.mounts if inside.startswith(f"{path}/")]
+        return self.mounts[max(above, key=lambda path: len(str(path)))] if above else None
 
     def visible(self, real: Path) -> bool:
         return self.access(real) in (Access.READ, Access.WRITE)
@@ -50,6 +53,12 @@ class Layout:
     def pins(self) -> list[Path]:
         """Entries of writable directories that must be neither renamed nor removed."""
         return sorted(step for step in self._ways - self.mounts.keys() if self.writable(step))
+
+    @property
+    def covers(self) -> list[Path]:
+        """The mounts without which the command could read or change more."""
+        hidden = [path for path in self.roots(Access.HIDDEN) if self.visible(path.parent)]
+        return hidden + [path for path in self.roots(Access.READ) if self.writable(path.parent)]
 
     def link(self, path: Path, target: Path) -> None:
         self._links[path] = target

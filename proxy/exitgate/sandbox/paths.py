@@ -4,7 +4,8 @@ import os
 import pwd
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,10 +74,28 @@ def other_names(files: Iterable[Path], roots: Iterable[Path]) -> list[Path]:
 
 def holds_home(path: Path) -> bool:
     """Whether the real `path` is the user's home, by $HOME or by the account, or lies above it."""
-    homes = [os.environ.get("HOME") or "/"]
+    return path in _homes_and_above(os.environ.get("HOME") or "/")
+
+
+@cache
+def _homes_and_above(home: str) -> set[Path]:
+    homes = [Path(home).resolve()]
     with suppress(KeyError):
-        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
-    return any(Path(home).resolve().is_relative_to(path) for home in homes)
+        homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir).resolve())
+    return {place for real in homes for place in (real, *real.parents)}
+
+
+@contextmanager
+def watching(paths: Iterable[Path], on_replaced: Callable[[Path], None]) -> Iterator[None]:
+    """Tells, at the end, which paths no longer name the file that they did."""
+    held = {path: os.open(path, os.O_PATH) for path in paths if exists(path)}
+    try:
+        yield
+    finally:
+        for path, descriptor in held.items():
+            if exists(path) and not os.path.samestat(path.stat(), os.fstat(descriptor)):
+                on_replaced(path)
+            os.close(descriptor)
 
 
 def working_directory() -> Path:

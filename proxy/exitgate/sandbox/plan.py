@@ -162,6 +162,7 @@ def _freeze(layout: Layout, files: Sequence[Path], own_code: Iterable[Path], nam
 def _hide(layout: Layout, guarded: Guarded, named: Iterable[Path]) -> None:
     hidden = [guarded.state, guarded.audit, *guarded.secret_files, *named]
     files = [*hidden, *map(Path, walk(guarded.state))]
+    # Not /usr and its like, which are too large to search.
     searched = [*layout.roots(Access.WRITE), *(r for r in layout.roots(Access.READ) if r.parent.name)]
     for path in [*hidden, *other_names(files, searched), *system.root_only()]:
         layout.hide(path)

@@ -1,14 +1,9 @@
-"""The parts of a git repository that tell the host's git what to run.
+"""The parts of a git repository that tell the host's git what to run."""
 
-Only what exists can be made read-only, so a part that is missing gets a stand-in that changes nothing,
-for as long as any sandbox needs it.
-"""
-
-import fcntl
 import os
 import subprocess
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,23 +11,16 @@ from typing import NamedTuple
 from exitgate.errors import StartError
 from exitgate.sandbox.layout import Access, Layout
 from exitgate.sandbox.paths import exists, trace
+from exitgate.sandbox.stand_ins import Part, hold
 
 # A `commondir` file makes git take its hooks and configuration from the directory that it names.
 _SAME_DIRECTORY = b"./\n"
-# Marks a stand-in as ours, so that whichever sandbox ends last removes it, also after one was killed.
-_STAND_IN_MTIME = 1
 
 
 class Setting(NamedTuple):
     file: Path
     key: str
     value: str
-
-
-class Part(NamedTuple):
-    path: Path
-    stand_in: bytes | None = b""
-    """The content of a harmless file, or None for an empty directory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +55,13 @@ def protect_repositories(
         real = trace(part.path).real
         if real not in exempt:
             if layout.writable(real):
-                _hold(Part(real, part.stand_in), cleanup)
+                hold(Part(real, part.stand_in), cleanup)
             paths.append(part.path)
     return paths
 
 
 def _around(root: Path, git: Git, seen: set[Path]) -> Iterator[Part]:
-    if exists(root / "HEAD") and exists(root / "objects"):
+    if root.name.endswith(".git") or (exists(root / "HEAD") and exists(root / "objects")):
         yield from _of_git_dir(root, root.parent if root.name == ".git" else root, git, seen)
     if tree := next((place for place in (root, *root.parents) if exists(place / ".git")), None):
         yield from _of_work_tree(tree, git, seen)
@@ -88,7 +76,7 @@ def _of_work_tree(tree: Path, git: Git, seen: set[Path]) -> Iterator[Part]:
 
 
 def _of_git_dir(git_dir: Path, tree: Path | None, git: Git, seen: set[Path]) -> Iterator[Part]:
-    if not exists(git_dir / "HEAD"):
+    if not _is_git_dir(git_dir):
         return
     yield Part(git_dir / "commondir", _SAME_DIRECTORY)
     if git_dir.resolve() in seen:
@@ -111,7 +99,7 @@ def _of_git_dir(git_dir: Path, tree: Path | None, git: Git, seen: set[Path]) -> 
     if tree:
         yield from _of_work_tree(tree, git, seen)
         yield from _of_submodules(tree, git, seen)
-    for other in (common, *common.glob("worktrees/*"), *_module_dirs(git_dir / "modules")):
+    for other in (common, *_children(common / "worktrees"), *_module_dirs(git_dir / "modules")):
         yield from _of_git_dir(other, None, git, seen)
 
 
@@ -124,16 +112,30 @@ def _of_submodules(tree: Path, git: Git, seen: set[Path]) -> Iterator[Part]:
 
 
 def _module_dirs(modules: Path) -> Iterator[Path]:
-    for directory, children, files in modules.walk():
-        if "HEAD" in files:
-            children.clear()
-            yield directory
+    """A submodule's name may have slashes in it."""
+    for child in _children(modules):
+        if child.is_dir() and not child.is_symlink():
+            yield from [child] if _is_git_dir(child) else _module_dirs(child)
+
+
+def _is_git_dir(directory: Path) -> bool:
+    """Not by HEAD alone, which one sandbox could remove and the next put back."""
+    return any(child.name in ("HEAD", "config", "commondir") for child in _children(directory))
+
+
+def _children(directory: Path) -> list[Path]:
+    if os.access(directory, os.R_OK | os.X_OK) and directory.is_dir():
+        return list(directory.iterdir())
+    if exists(directory) and directory.is_dir() and directory.stat().st_uid == os.getuid():
+        # One sandbox could close it, and the next open it again.
+        raise StartError(f"cannot look into {directory} to protect it. Open it with chmod u+rx.")
+    return []
 
 
 def _hooks(directory: Path) -> Iterator[Part]:
     yield Part(directory, None)
     # Any of them may be a link into the work tree.
-    yield from (Part(hook) for hook in directory.glob("*") if exists(hook) and hook.suffix != ".sample")
+    yield from (Part(hook) for hook in _children(directory) if exists(hook) and hook.suffix != ".sample")
 
 
 def _includes(settings: list[Setting]) -> Iterator[Part]:
@@ -155,50 +157,3 @@ def _text(path: Path) -> str:
 
 def _line(path: Path) -> str:
     return _text(path).rstrip("\r\n")
-
-
-def _hold(part: Part, cleanup: ExitStack) -> None:
-    """See that the part exists until `cleanup`: removing it would lift the protection in every sandbox."""
-    try:
-        while not _try_to_hold(part, cleanup):
-            pass
-    except OSError as error:
-        # What the user cannot create, the sandbox cannot, unless it may change the directory's mode.
-        nearest = next(filter(exists, part.path.parents))
-        if nearest.stat().st_uid == os.getuid() and not os.statvfs(nearest).f_flag & os.ST_RDONLY:
-            raise StartError(f"cannot protect {part.path} from the sandbox: {error.strerror}.") from None
-
-
-def _try_to_hold(part: Part, cleanup: ExitStack) -> bool:
-    if not exists(part.path):
-        _make(part)
-    with suppress(FileNotFoundError):
-        if part.path.stat().st_mtime != _STAND_IN_MTIME:
-            return True
-        lock = os.open(part.path, os.O_RDONLY | os.O_NONBLOCK)
-        cleanup.callback(_release, part, lock)
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        return os.fstat(lock).st_nlink > 0
-    return False
-
-
-def _make(part: Part) -> None:
-    part.path.parent.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        if part.stand_in is None:
-            part.path.mkdir()
-        else:
-            with part.path.open("xb") as file:
-                file.write(part.stand_in)
-        os.utime(part.path, (_STAND_IN_MTIME, _STAND_IN_MTIME))
-
-
-def _release(part: Part, lock: int) -> None:
-    with suppress(OSError):
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if os.path.samestat(now := part.path.lstat(), os.fstat(lock)) and now.st_mtime == _STAND_IN_MTIME:
-            if part.stand_in is None:
-                part.path.rmdir()
-            elif now.st_size == len(part.stand_in):
-                part.path.unlink()
-    os.close(lock)

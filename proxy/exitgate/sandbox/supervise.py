@@ -74,13 +74,15 @@ class Supervisor:
 
     def _suspend(self) -> None:
         """Only where a user is there to resume us: a command must not freeze an unattended gate."""
-        if not (self._asked_to_stop or (self.terminal and self.terminal.attached)):
+        by_keyboard = self.terminal is not None and self.terminal.attached
+        if not (self._asked_to_stop or by_keyboard):
             return
         self._asked_to_stop = False
         if self.terminal:
             self.terminal.detach()
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTSTP)
+        # The user's terminal was raw, so the rest of our pipeline has not heard of the Ctrl-Z.
+        os.kill(0 if by_keyboard else os.getpid(), signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, handler)
         if self.terminal:
             self.terminal.attach()
