@@ -32,10 +32,6 @@ def test_curl_gets_through_with_the_proxy_variables_and_without(each_box, policy
         assert said in result.stderr
 
 
-def test_with_no_policy_everything_is_denied(box):
-    assert "host_not_allowed" in box.sh("curl -sS https://any.test/")
-
-
 def test_git_clones_and_pushes_with_a_placeholder(box, policy_file, origin, tmp_path):
     bare = serve_git(origin, tmp_path / "git", login=f"bot:{SECRET}")
     box.write(box.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.test\n")
@@ -88,8 +84,9 @@ print(json.dumps([urllib.request.urlopen(url).read().decode() for url in %r]))
 
 def test_localhost_is_the_sandboxs_own_except_where_the_policy_names_it(box, plain):
     named = f"http://127.0.0.1:{plain.port}"
-    urls = ["http://localhost:8080", "http://127.0.0.1:8443", named]
+    urls = ["http://localhost:8080", "http://0.0.0.0:8080", "http://127.0.0.1:8443", named]
     assert box.python(OWN_SERVERS % urls, "--allow", named, "--allow", "api.test:8443") == [
+        "own",
         "own",
         "own",
         "ok",

@@ -26,16 +26,13 @@ def test_only_the_basics_the_gates_variables_and_what_is_asked_for_go_in(box):
     assert inside["TOKEN"] not in ("", SECRET)
 
 
-def test_no_process_inside_shows_a_real_secret(box):
+def test_no_process_inside_shows_a_real_secret_and_none_outside_gets_the_commands_variables(box):
     script = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null; true"
-    seen = box.sh(script, "-p", box.write("p.yaml", POLICY))
+    debug = ["--env", "LD_DEBUG=files", "--env", f"LD_DEBUG_OUTPUT={box.work}/loaded"]
+    seen = box.sh(script, "-p", box.write("p.yaml", POLICY), *debug)
     assert "TOKEN=" in seen
     assert "bwrap" in seen or "init.py" in seen
     assert SECRET not in seen
-
-
-def test_the_commands_variables_do_not_reach_programs_outside(box):
-    box.sh("true", "--env", "LD_DEBUG=files", "--env", f"LD_DEBUG_OUTPUT={box.work}/loaded")
     loaded = "".join(path.read_text() for path in box.work.glob("loaded.*"))
     assert "needed by sh" in loaded
     assert "bwrap" not in loaded

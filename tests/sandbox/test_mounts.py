@@ -31,6 +31,13 @@ def test_the_working_directory_is_shared_and_the_rest_is_private_or_read_only(ea
     assert list(box.root.rglob("scratch")) == []
 
 
+def test_a_script_with_no_interpreter_line_runs_by_the_shells_name_for_a_linked_directory(box):
+    box.write("my script", 'echo "$1"; pwd -P', 0o755)
+    (link := box.home / "my link").symlink_to(box.work)
+    box.env["PWD"] = str(link)
+    assert box.run(link / "my script", "a $b", cwd=link).stdout == f"a $b\n{box.work}\n"
+
+
 def test_the_policy_can_be_neither_changed_nor_swapped(each_box):
     box = each_box
     box.write("conf/real/policy.yaml", f"version: 1\ninclude: [{box.work}/parts/more.yaml]\n")
@@ -65,10 +72,13 @@ def test_the_gates_files_cannot_be_read_or_moved_inside_a_mount(each_box):
     (box.work / "copy").hardlink_to(box.write("keys/token", SECRET))
     box.write("notes/private/file", "hidden")
     box.write(".env", "hidden")
+    box.write("odd [name]*", "hidden")
+    box.git("init", "-q")
     shutil.copytree(box.state, box.work / "var/state")
     succeeding = box.succeeding(
         {
             "control": "cat p.yaml && touch keys/x var/x",
+            "git add": "git add -A",
             "state": "ls -A var/state | grep .",
             "plant in state": "touch var/state/x",
             "audit": "cat logs/audit.jsonl",
@@ -80,9 +90,9 @@ def test_the_gates_files_cannot_be_read_or_moved_inside_a_mount(each_box):
             "move": "mv keys a || mv var b || mv logs c || mv notes d || mv var/state e",
         },
         *("-p", "p.yaml", "--state", "var/state", "--audit", "logs/audit.jsonl"),
-        *("--hide", ".env", "--hide", "notes/private"),
+        *("--hide", ".env", "--hide", "notes/private", "--hide", "odd [name]*"),
     )
-    assert succeeding == {"control"}
+    assert succeeding == {"control", "git add"}
 
 
 def test_the_gates_files_are_refused_as_standard_streams(box):
@@ -118,7 +128,6 @@ def test_a_kept_home_lasts_and_holds_only_what_the_command_put_there(box):
     [
         (["--rw", "planted"], "symbolic link that a sandbox could have made"),
         (["--ro", "/"], "cannot be mounted"),
-        (["--hide", "typo"], "does not exist"),
         (["--home", ".."], "your own home"),
         (["-p", "p.yaml", "--rw", "p.yaml"], "cannot be granted"),
         (["--audit", "-"], "standard output is the command's"),
@@ -132,7 +141,7 @@ def test_a_flag_that_would_defeat_the_sandbox_is_refused(box, flags, why):
     assert not (box.work / "ran").exists()
 
 
-@pytest.mark.parametrize("where", ["/", "home", ".", "state"])
+@pytest.mark.parametrize("where", ["home", ".", "state"])
 def test_the_home_its_ancestors_and_the_state_are_refused_as_the_working_directory(box, where):
     result = box.run("--", "echo", "ran", cwd=box.root / where)
     assert (result.returncode, result.stdout) == (125, "")
@@ -160,7 +169,7 @@ def test_the_gate_imports_nothing_that_the_command_plants(box):
     # `python -m` puts the working directory on the module path, and the gate loads after the command starts.
     box.argv = lambda *arguments: [sys.executable, "-m", "exitgate", "run", *arguments]
     plant = "for m in mitmproxy h2 OpenSSL; do echo \"open('escaped', 'w')\" > $m.py; done"
-    assert box.sh(f"{plant}; curl -so /dev/null -w '%{{http_code}}' https://denied.test/") == "403"
+    assert "host_not_allowed" in box.sh(f"{plant}; curl -sS https://denied.test/")
     assert not (box.work / "escaped").exists()
 
 

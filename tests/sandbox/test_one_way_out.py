@@ -64,22 +64,19 @@ print(json.dumps([a[4][0] for n in names for f, g in ways for a in socket.getadd
     assert box.python(script) == [str(ADDRESS)] * 6
 
 
-def test_sockets_that_a_network_namespace_does_not_confine_cannot_be_made(box):
-    errors = box.python("""
-import ctypes, errno, json, socket
+def test_sockets_that_a_network_namespace_does_not_confine_are_neither_inherited_nor_made(box):
+    script = """
+import ctypes, errno, json, os, socket
+assert sorted(os.listdir("/proc/self/fd")) == ["0", "1", "2", "3"]  # The last is the listing's own.
 libc = ctypes.CDLL(None, use_errno=True)
 def error(result):
     return errno.errorcode[ctypes.get_errno()] if result < 0 else None
 io_uring = error(libc.syscall(425, 1, ctypes.create_string_buffer(120)))
 print(json.dumps([error(libc.socket(socket.AF_VSOCK, socket.SOCK_STREAM, 0)), io_uring]))
-""")
-    assert errors == ["EAFNOSUPPORT", "ENOSYS"]
-
-
-def test_no_descriptor_is_inherited(box):
+"""
     with socket.socket() as outside:
-        listing = box.sh("ls /proc/$$/fd; true", pass_fds=[outside.fileno()])
-    assert listing.split() == ["0", "1", "2"]
+        errors = box.python(script, pass_fds=[outside.fileno()])
+    assert errors == ["EAFNOSUPPORT", "ENOSYS"]
 
 
 def test_a_network_socket_is_refused_as_a_standard_stream(box):

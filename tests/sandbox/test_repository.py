@@ -120,8 +120,9 @@ def test_a_repository_that_one_sandbox_disguises_is_still_protected_in_the_next(
     assert "planted" not in (repo.work / ".git/config").read_text()
 
 
-def test_a_protected_file_that_the_host_replaces_meanwhile_is_reported(repo):
+def test_git_config_on_the_host_is_reported_and_does_not_end_the_run(repo):
     process = repo.start("sh", "-c", "echo up; read _", stdin=subprocess.PIPE)
     assert process.stdout.readline() == "up\n"
     repo.git("config", "a.b", "c")
     assert f"{repo.work}/.git/config was replaced from outside" in process.communicate("\n")[1]
+    assert process.returncode == 0

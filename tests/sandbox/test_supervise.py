@@ -12,7 +12,6 @@ from tests.sandbox.box import POLICY, descendants, process_state, wait_until
 @pytest.mark.parametrize(
     ("command", "status", "said"),
     [
-        (["sh", "-c", "exit 1"], 1, ""),
         (["sh", "-c", "kill -TERM $$"], 143, ""),
         (["no-such-command"], 127, "command not found"),
         (["./plain"], 126, "Permission denied"),

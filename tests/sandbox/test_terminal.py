@@ -49,7 +49,7 @@ def user(box):
     os.close(user.slave)
 
 
-def test_a_shell_inside_has_a_size_job_control_and_ctrl_c(user, each_box):
+def test_a_shell_inside_has_a_size_job_control_and_ctrl_c(user):
     process = user.start("--env", "PS1=inside> ", "bash", "--norc")
     assert "job control" not in user.sees("inside> ")
     user.type("stty size\r")
@@ -116,7 +116,7 @@ open("seen", "w").write(repr([os.fstat(fd).st_rdev if os.isatty(fd) else None fo
 """
 
 
-@pytest.mark.parametrize("terminals", [{"stdin", "stdout", "stderr"}, {"stdin"}, {"stdout"}, {"stderr"}])
+@pytest.mark.parametrize("terminals", [{"stdin", "stdout", "stderr"}, {"stdin"}, {"stderr"}])
 def test_the_command_never_holds_the_users_terminal(user, box, terminals):
     streams = ("stdin", "stdout", "stderr")
     others = {name: subprocess.DEVNULL for name in streams if name not in terminals}

@@ -100,7 +100,7 @@ def build(
         options = [*_ISOLATION, *["--disable-userns"] * bubblewrap.forbids_nesting]
         options += ["--seccomp", passed.holding(seccomp.program()), *_file_system(layout, passed)]
         variables = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
-        job = passed.holding(marshal.dumps((list(command), variables)))
+        job = passed.holding(marshal.dumps((list(command), variables, list(map(str, layout.vital)))))
         python = [os.path.realpath(sys.executable), "-I", "-S", "-B", os.path.realpath(init.__file__)]
         arguments = [passed.copy(inner.fileno()), job, passed.copy(stdio[2])]
         options_file = passed.holding(b"".join(os.fsencode(option) + b"\0" for option in options))

@@ -10,7 +10,7 @@ type SecretIn = Callable[[str], str | None]
 """Gives the name of a secret whose real value is in the text, if there is one."""
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
-_OWN_HOSTS = "localhost,127.0.0.1,::1"
+_OWN_HOSTS = "localhost,127.0.0.1,::1,0.0.0.0"
 _CA_VARIABLES = (
     "SSL_CERT_FILE",  # OpenSSL, Go, Ruby, httpx and uv
     "REQUESTS_CA_BUNDLE",

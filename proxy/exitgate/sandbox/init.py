@@ -2,9 +2,13 @@
 
 It starts the command as a job, passes on each signal whose number the launcher sends, and ends when the
 command or the launcher does. With it, the kernel ends every other process in the sandbox.
+
+It also ends when the host replaces a vital path (see `watch`). The launcher cannot see to that, because it
+may be suspended while processes in here go on.
 """
 
 import ctypes
+import errno
 import fcntl
 import marshal
 import os
@@ -12,13 +16,17 @@ import select
 import signal
 import sys
 import termios
+from contextlib import suppress
 
 READY, STOPPED = b"r", b"s"
 _PR_SET_DUMPABLE = 4
+_LOOK_SECONDS = 0.2
+
+type _Identities = dict[str, tuple[int, int] | None]
 
 
 def main(launcher: int, job: int, stderr: int) -> int:
-    command, environment = marshal.loads(os.read(job, os.fstat(job).st_size))
+    command, environment, vital = marshal.loads(os.read(job, os.fstat(job).st_size))
     # The command has the same user, and must not trace this process or borrow its line to the launcher.
     if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
         return 125
@@ -27,10 +35,29 @@ def main(launcher: int, job: int, stderr: int) -> int:
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
     os.dup2(stderr, 2)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    watched = _watch(vital)
     os.write(launcher, READY)
     if not os.read(launcher, 1):
         return 125
-    return _supervise(launcher, _spawn(command, environment))
+    return _supervise(launcher, _spawn(command, environment), watched)
+
+
+def identity(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
+
+
+def _watch(paths: list[str]) -> _Identities:
+    """Asks for SIGIO when a name comes or goes beside one of them. Unlike inotify, this has no quota."""
+    signal.signal(signal.SIGIO, lambda *_: None)
+    for directory in {os.path.dirname(path) for path in paths}:  # noqa: PTH120
+        with suppress(OSError):  # Then the regular look finds it.
+            changes = fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_MULTISHOT
+            fcntl.fcntl(os.open(directory, os.O_RDONLY), fcntl.F_NOTIFY, changes)
+    return {path: found for path in paths if (found := identity(path))}
 
 
 def _spawn(command: list[str], environment: dict[bytes, bytes]) -> int:
@@ -41,12 +68,22 @@ def _spawn(command: list[str], environment: dict[bytes, bytes]) -> int:
         return child
     try:
         _become_job()
-        os.execvpe(command[0], command, environment)
+        _execute(command, environment)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         _fail(127, f"{command[0]!r}: command not found in the sandbox. If it is elsewhere, add it with --ro.")
     except OSError as error:
         _fail(126, f"{command[0]!r}: cannot be run: {error.strerror}.")
     return 0
+
+
+def _execute(command: list[str], environment: dict[bytes, bytes]) -> None:
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        # A script with no #! line, which a shell knows how to run.
+        os.execve("/bin/sh", ["sh", "-c", '"$@"', "sh", *command], environment)
 
 
 def _become_job() -> None:
@@ -68,21 +105,36 @@ def _fail(status: int, message: str) -> None:
         os._exit(status)
 
 
-def _supervise(launcher: int, child: int) -> int:
+def _supervise(launcher: int, child: int, watched: _Identities) -> int:
     woken, wake = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     while (status := _reap(launcher, child)) is None:
-        if woken in select.select([woken, launcher], [], [])[0]:
+        if any(identity(path) != first for path, first in watched.items()):
+            return _kill_all()
+        ready = select.select([woken, launcher], [], [], _LOOK_SECONDS if watched else None)[0]
+        if woken in ready:
             os.read(woken, 4096)
-        elif number := os.read(launcher, 1):
-            try:
-                os.killpg(child, number[0])
-            except ProcessLookupError:
-                os.kill(child, number[0])
-        else:
-            return 128 + signal.SIGKILL
+        if launcher in ready:
+            if not (number := os.read(launcher, 1)):
+                return _kill_all()
+            _pass_on(number[0], child)
     return status
+
+
+def _pass_on(number: int, child: int) -> None:
+    try:
+        os.killpg(child, number)
+    except ProcessLookupError:
+        os.kill(child, number)
+
+
+def _kill_all() -> int:
+    """Sooner than this process's own exit would. For process 1, "all" is its namespace."""
+    if os.getpid() == 1:
+        with suppress(ProcessLookupError):
+            os.kill(-1, signal.SIGKILL)
+    return 128 + signal.SIGKILL
 
 
 def _reap(launcher: int, child: int) -> int | None:

@@ -4,11 +4,12 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from exitgate.credentials.keyring import Keyring
+from exitgate.errors import StartError
 from exitgate.gate.background import BackgroundGate
 from exitgate.gate.setup import Setup
 from exitgate.network.trust import ensure_ca
@@ -16,10 +17,10 @@ from exitgate.policy.policy import Policy
 from exitgate.policy.secrets import FileSource
 from exitgate.sandbox import bubblewrap, dns, environment, trust
 from exitgate.sandbox.capture import ADDRESS, MAX_CAPTURED, Capture
-from exitgate.sandbox.paths import watching
 from exitgate.sandbox.plan import Guarded, Wishes, plan
 from exitgate.sandbox.supervise import Supervisor, catch_signals
 from exitgate.sandbox.terminal import Terminal
+from exitgate.sandbox.watch import Watch
 from exitgate.state import State
 from exitgate.terminal import inert
 
@@ -43,12 +44,15 @@ class Launch:
         with ExitStack() as cleanup:
             layout, variables = plan(wishes, requested.get("PATH"), self._guarded(secret_in), cleanup)
             variables |= environment.basics(secret_in) | self._gate_variables(capture) | requested
-            cleanup.enter_context(watching(layout.covers, _warn_of_replacement))
+            watch = Watch(layout, cleanup)
+            cleanup.callback(_report, watch)
             if terminal := Terminal.open():
                 cleanup.callback(terminal.close)
             stdio = terminal.stdio if terminal else range(3)
             sandbox = bubblewrap.build(layout, capture, wishes.command, variables, stdio)
             cleanup.callback(sandbox.end)
+            if watch.breached():
+                raise StartError("a protected file was replaced while the sandbox was built. Try again.")
             listeners = sandbox.listeners
             threading.Thread(target=dns.serve, args=(listeners.resolver, ADDRESS), daemon=True).start()
             gate = BackgroundGate(self.setup, [listeners.proxy], listeners.captured)
@@ -56,7 +60,8 @@ class Launch:
             cleanup.callback(gate.stop)
             Supervisor(sandbox, terminal, signals, grace).run()
             status = sandbox.end()
-        return 125 if gate.failed else status
+            breached = watch.breached()
+        return 125 if gate.failed or breached else status
 
     def _capture(self) -> Capture:
         capture = Capture.plan(self.policy.ports, self.policy.loopback_targets)
@@ -87,13 +92,20 @@ class Launch:
         )
 
 
-def _warn_of_replacement(path: Path) -> None:
-    """The kernel drops a mount when its mount point is replaced from another namespace."""
-    print(
-        f"exitgate: {inert(str(path))} was replaced from outside while the command ran. "
-        "From then on, the command could read or change it: check it.",
-        file=sys.stderr,
-    )
+def _report(watch: Watch) -> None:
+    lines = [
+        f"{inert(str(path))} was replaced from outside or removed while the command ran. "
+        "From then on, the command could read or change it: check it."
+        for path in watch.replaced()
+    ]
+    if watch.breached():
+        lines.append(
+            "the sandbox was ended because of that. To replace such a file during a run, keep it outside "
+            "every mount, or name its directory with --ro (a policy) or --hide (a secret or a log)."
+        )
+    with suppress(OSError):
+        for line in lines:
+            print(f"exitgate: {line}", file=sys.stderr)
 
 
 def _secret_finder(keyring: Keyring) -> environment.SecretIn:

@@ -4,6 +4,7 @@ Everything appears at its real path, and the deepest entry above a path decides 
 and `put` never make more of the host visible, and come after every `show`, whose effect they narrow.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -27,6 +28,8 @@ class Layout:
     files: dict[Path, bytes] = field(default_factory=dict)
     _links: dict[Path, Path] = field(default_factory=dict)
     _ways: set[Path] = field(default_factory=set)
+    _frozen_ways: set[Path] = field(default_factory=set)
+    _hidden_ways: set[Path] = field(default_factory=set)
 
     def access(self, real: Path) -> Access | None:
         # By strings, since making each parent a Path would be a tenth of the start-up time.
@@ -59,6 +62,17 @@ class Layout:
         """The mounts without which the command could read or change more."""
         hidden = [path for path in self.roots(Access.HIDDEN) if self.visible(path.parent)]
         return hidden + [path for path in self.roots(Access.READ) if self.writable(path.parent)]
+
+    @property
+    def vital(self) -> list[Path]:
+        """Entries whose replacement by the host would put something guarded within the command's reach."""
+        frozen = {step for step in self._frozen_ways if self.writable(step.parent)}
+        return sorted(frozen | {step for step in self._hidden_ways if self.visible(step.parent)})
+
+    def guard(self, frozen: Iterable[Path], hidden: Iterable[Path]) -> None:
+        """The sandbox must not outlive the protection of these."""
+        self._frozen_ways.update(step for path in frozen for step in trace(path).steps)
+        self._hidden_ways.update(step for path in hidden for step in trace(path).steps)
 
     def link(self, path: Path, target: Path) -> None:
         self._links[path] = target

@@ -4,7 +4,7 @@ import os
 import pwd
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -83,19 +83,6 @@ def _homes_and_above(home: str) -> set[Path]:
     with suppress(KeyError):
         homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir).resolve())
     return {place for real in homes for place in (real, *real.parents)}
-
-
-@contextmanager
-def watching(paths: Iterable[Path], on_replaced: Callable[[Path], None]) -> Iterator[None]:
-    """Tells, at the end, which paths no longer name the file that they did."""
-    held = {path: os.open(path, os.O_PATH) for path in paths if exists(path)}
-    try:
-        yield
-    finally:
-        for path, descriptor in held.items():
-            if exists(path) and not os.path.samestat(path.stat(), os.fstat(descriptor)):
-                on_replaced(path)
-            os.close(descriptor)
 
 
 def working_directory() -> Path:

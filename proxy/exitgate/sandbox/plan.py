@@ -59,6 +59,7 @@ def plan(
     layout = Layout(_workdir())
     system.show_system(layout)
     home = _mount_wishes(layout, wishes)
+    _follow_shells_spelling(layout)
     path = path or os.pathsep.join(map(str, [programs.OWN_BIN, *search_path()]))
     installed = programs.Programs(layout)
     installed.show_toolchains()
@@ -69,11 +70,13 @@ def plan(
     named = [place.resolve() for place in wishes.write]
     git_parts = protect_repositories(layout, git, named, cleanup)
     _freeze(layout, [*guarded.policy_files, *git_parts], own_code, named)
-    _hide(layout, guarded, wishes.hide)
+    hidden = [guarded.state, guarded.audit, *guarded.secret_files, *wishes.hide]
+    _hide(layout, hidden, guarded.state)
+    layout.guard([*guarded.policy_files, *own_code], hidden)
     _check_streams(guarded)
 
     git_settings = {setting.key: setting.value for setting in git.settings()}
-    settings = settings_files(git_settings, _users_home(), guarded.secret_in)
+    settings = settings_files(git_settings, _users_home(), guarded.secret_in, _hidden_in_workdir(layout))
     trust = trust_files(guarded.ca, installed.prefixes, guarded.state)
     for file, content in (system.made_up_files(home) | settings | trust).items():
         layout.put(file, content)
@@ -91,6 +94,15 @@ def _workdir() -> Path:
             "be your home, a directory above it, or the system's own. Change to a project's directory."
         )
     return workdir
+
+
+def _follow_shells_spelling(layout: Layout) -> None:
+    """So that "$PWD/file" means the same inside, where the user came by way of a symbolic link."""
+    spelled = Path(os.environ.get("PWD", ""))
+    if exists(spelled) and (way := trace(spelled)).real == layout.workdir:
+        for link, target in way.links.items():
+            if not link.is_relative_to("/proc") and not link.is_relative_to("/dev"):
+                layout.link(link, target)
 
 
 def _is_reserved(real: Path) -> bool:
@@ -159,13 +171,17 @@ def _freeze(layout: Layout, files: Sequence[Path], own_code: Iterable[Path], nam
             )
 
 
-def _hide(layout: Layout, guarded: Guarded, named: Iterable[Path]) -> None:
-    hidden = [guarded.state, guarded.audit, *guarded.secret_files, *named]
-    files = [*hidden, *map(Path, walk(guarded.state))]
+def _hide(layout: Layout, hidden: Sequence[Path], state: Path) -> None:
+    files = [*hidden, *map(Path, walk(state))]
     # Not /usr and its like, which are too large to search.
     searched = [*layout.roots(Access.WRITE), *(r for r in layout.roots(Access.READ) if r.parent.name)]
     for path in [*hidden, *other_names(files, searched), *system.root_only()]:
         layout.hide(path)
+
+
+def _hidden_in_workdir(layout: Layout) -> list[Path]:
+    hidden = layout.roots(Access.HIDDEN)
+    return [path.relative_to(layout.workdir) for path in hidden if path.is_relative_to(layout.workdir)]
 
 
 def _check_streams(guarded: Guarded) -> None:

@@ -6,7 +6,7 @@ Keys are copied from a list, never whole files, and a URL loses its user, passwo
 import configparser
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,25 +14,38 @@ from exitgate.sandbox.environment import SecretIn
 
 NPMRC = Path("/etc/npmrc")
 _SYSTEM_NPMRCS = (NPMRC, Path("/usr/etc/npmrc"), Path("/usr/local/etc/npmrc"))
+_GITCONFIG, _GITIGNORE = Path("/etc/gitconfig"), Path("/etc/gitignore")
 _PIP_CONF = Path("/etc/pip.conf")
 _PIP_KEYS = ("index-url", "extra-index-url", "trusted-host")
 _NPM_REGISTRY = re.compile(r"^[ \t]*((?:@[\w.-]+:)?registry)[ \t]*=[ \t]*[\"']?([^\s\"']+)", re.MULTILINE)
 
 
-def settings_files(git: Mapping[str, str], home: Path, secret_in: SecretIn) -> dict[Path, bytes]:
-    """System-wide files, so that a project's own settings and those in a kept home still win."""
+def settings_files(
+    git: Mapping[str, str], home: Path, secret_in: SecretIn, hidden: Sequence[Path] = ()
+) -> dict[Path, bytes]:
+    """System-wide files, so that a project's own settings and those in a kept home still win.
+
+    Git ignores the `hidden` paths of the working directory, since one unreadable file fails `git add -A`.
+    """
 
     def lines(settings: Mapping[str, str]) -> str:
         return "".join(f"{key} = {value}\n" for key, value in settings.items() if not secret_in(value))
 
     identity = {key: _git_quote(git[f"user.{key}"]) for key in ("name", "email") if f"user.{key}" in git}
     texts = {
-        Path("/etc/gitconfig"): "[user]\n" + lines(identity),
+        _GITCONFIG: "[user]\n" + lines(identity),
         _PIP_CONF: "[global]\n" + lines(_without_credentials(_pip(home))),
         # The system's own are covered, since they may hold tokens.
         **dict.fromkeys(_SYSTEM_NPMRCS, lines(_without_credentials(_npm(home)))),
     }
+    if hidden:
+        texts[_GITCONFIG] += f"[core]\nexcludesFile = {_GITIGNORE}\n"
+        texts[_GITIGNORE] = "".join(f"/{_git_pattern(path)}\n" for path in hidden)
     return {path: os.fsencode(text) for path, text in texts.items()}
+
+
+def _git_pattern(path: Path) -> str:
+    return re.sub(r"[\\*?\[ ]", r"\\\g<0>", str(path)).replace("\n", "?")
 
 
 def _git_quote(value: str) -> str:
