@@ -54,6 +54,7 @@ def test_the_sandbox_ends_with_the_protection_even_while_the_launcher_is_suspend
     assert process.returncode == 125
     assert f"{box.work / name} was replaced" in said
     assert "the sandbox was ended" in said
+    assert "Before you rotate it" in said
 
 
 def test_files_in_a_protected_directory_can_be_replaced_and_stay_protected(box):

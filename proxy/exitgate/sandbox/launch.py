@@ -17,6 +17,7 @@ from exitgate.policy.policy import Policy
 from exitgate.policy.secrets import FileSource
 from exitgate.sandbox import bubblewrap, dns, environment, trust
 from exitgate.sandbox.capture import ADDRESS, MAX_CAPTURED, Capture
+from exitgate.sandbox.layout import Layout
 from exitgate.sandbox.plan import Guarded, Wishes, plan
 from exitgate.sandbox.supervise import Supervisor, catch_signals
 from exitgate.sandbox.terminal import Terminal
@@ -42,7 +43,9 @@ class Launch:
         capture = self._capture()
         signals = catch_signals()
         with ExitStack() as cleanup:
-            layout, variables = plan(wishes, requested.get("PATH"), self._guarded(secret_in), cleanup)
+            guarded = self._guarded(secret_in)
+            layout, variables = plan(wishes, requested.get("PATH"), guarded, cleanup)
+            _warn_of_rotation(layout, guarded.secret_files)
             variables |= environment.basics(secret_in) | self._gate_variables(capture) | requested
             watch = Watch(layout, cleanup)
             cleanup.callback(_report, watch)
@@ -90,6 +93,17 @@ class Launch:
             policy_files=[*self.policy.files, *roots],
             secret_in=secret_in,
         )
+
+
+def _warn_of_rotation(layout: Layout, secret_files: Sequence[Path]) -> None:
+    """Ending the sandbox takes a moment, and reading a secret takes less."""
+    for file in secret_files:
+        if layout.visible((real := file.resolve()).parent):
+            print(
+                f"exitgate: {inert(str(real))} is hidden, but a file that replaced it would not be. "
+                "Before you rotate it, move it out of the sandbox's directories, or --hide its own.",
+                file=sys.stderr,
+            )
 
 
 def _report(watch: Watch) -> None:
