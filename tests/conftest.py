@@ -13,6 +13,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full-size", action="store_true", help="move gibibytes in tests/traffic/test_memory.py"
+    )
+
+
 @pytest.fixture
 def keep():
     """Closes what it is given when the test ends, last first."""

@@ -7,8 +7,10 @@ from exitgate.reasons import Reason, Refusal
 HEAD_BYTES = 64 * 1024
 BUFFERED_BODY_BYTES = 1024 * 1024
 WEBSOCKET_MESSAGE_BYTES = 16 * 1024 * 1024
+PIECE_BYTES = 96 * 1024
+"""How much is read from a socket, or passed on, at a time."""
 WINDOW_BYTES = 256 * 1024
-"""How far a sender may run ahead of its receiver, for each exchange and direction."""
+"""How far an HTTP/2 sender may run ahead of its receiver, on each stream."""
 
 KEEP_ALIVE_SECONDS = 300
 POOL_SECONDS = 30

@@ -170,10 +170,13 @@ def test_grpc_messages_are_masked_and_released_at_their_ends_however_they_are_cu
         assert (first + stream.feed(body[position:]), stream.count) == (expected, 2)
 
 
-def test_a_grpc_length_that_reads_like_the_start_of_a_secret_is_left_alone():
+def test_a_secret_that_begins_in_a_grpc_length_is_masked_too():
     body = message(b"adeup-one".ljust(ord("m")))
     assert b"madeup-one" in body
-    assert streamed(GrpcMaskStream(masker("madeup-one")), [body]) == (body, 0)
+    assert streamed(GrpcMaskStream(masker("madeup-one")), [body]) == (
+        body.replace(b"madeup-one", b"*" * 10),
+        1,
+    )
 
 
 def test_a_large_grpc_message_is_not_held_whole():

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,7 +10,7 @@ import trustme
 
 from tests.support import http2
 from tests.support.gate import exchange
-from tests.support.origin import Origin, origin_ca, read_all, tls_context
+from tests.support.origin import Origin, origin_ca, read_all, reads_body, tls_context
 
 
 def get(target="/", *lines):
@@ -145,6 +146,24 @@ def test_naming_the_framing_in_connection_does_not_unframe_a_body(gate, origin):
         assert exchange(sock, head + b"body").status == 200
     [seen] = origin.seen
     assert (seen.body, seen.header("host"), seen.header("connection")) == (b"body", "api.test", "close")
+
+
+@pytest.mark.parametrize("framing", ["length", "chunks", "late"])
+@pytest.mark.parametrize(
+    "body", [b"DELETE /admin HTTP/1.1\r\nHost: api.test\r\n\r\n{}", b"DELE", b'{"a": 1}']
+)
+def test_a_body_that_the_origin_leaves_unread_never_becomes_a_request(gate, origin, framing, body):
+    origin.default = reads_body(lambda handler: handler.reply(b"ok"))
+    with gate.tls("api.test") as sock:
+        head = b"POST /ok HTTP/1.1\r\nHost: api.test\r\nContent-Length: %d\r\n\r\n" % len(body)
+        if framing == "chunks":
+            head = head.partition(b"Content-Length")[0] + b"Transfer-Encoding: chunked\r\n\r\n"
+            body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+        assert exchange(sock, head if framing == "late" else head + body).status == 200
+        with suppress(OSError):
+            exchange(sock, body * (framing == "late") + b"TE /ok HTTP/1.1\r\nHost: api.test\r\n\r\n")
+    assert gate.curl("--http1.1", "https://api.test/next").status == 200
+    assert "DELETE" not in [seen.method for seen in origin.seen]
 
 
 def test_headers_and_trailers_that_would_redirect_a_request_are_dropped(gate, origin):

@@ -29,7 +29,14 @@ def test_the_record_is_there_when_the_origin_is_dialled(start_gate, keep):
 
 def test_an_exchange_has_two_records_with_no_value_in_them(gate, origin, version):
     gate.curl(
-        version, "-H", gate.bearer, "-H", "X-Note: private", "-d", "private", "https://api.test/a?q=private"
+        version,
+        "-H",
+        gate.bearer,
+        "-H",
+        "X-Note: private",
+        "-d",
+        "private",
+        "https://api.test/a?q=private;private",
     )
     [request], [response] = gate.records(), gate.wait_for("response")
     expected = {"client": "default", "method": "POST", "scheme": "https", "host": "api.test", "port": 443}

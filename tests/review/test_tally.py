@@ -12,6 +12,14 @@ def tally(*records):
     return result
 
 
+def test_a_reason_that_does_not_explain_itself_comes_with_its_first_detail():
+    tally = Tally()
+    for detail in ("a.test resolves to loopback\x1b[2J", "another"):
+        tally.add({"event": "request", "verdict": "deny", "reason": "private_address", "detail": detail})
+    assert tally.lines()[-1].startswith("private_address: a.test resolves to loopback")
+    assert "\x1b" not in tally.lines()[-1]
+
+
 def test_no_traffic_gives_no_lines():
     assert tally({"event": "start"}, {"event": "stop"}).lines() == []
 

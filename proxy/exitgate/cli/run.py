@@ -4,12 +4,16 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 
 import click
 
 from exitgate.cli import options
+from exitgate.cli.gate_options import gate_options
 from exitgate.errors import StartError, UserError
+from exitgate.limits import Limits
+from exitgate.network.via import Via
 
 
 def _paths(flag: str, name: str, help: str) -> options.Decorator:
@@ -20,6 +24,13 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.policy(required=False)
 @options.option("--allow", multiple=True, metavar="HOST", help="Allow every request to this host.")
+@options.option(
+    "--private",
+    type=ip_network,
+    multiple=True,
+    metavar="RANGE",
+    help="Non-public addresses that the --allow hosts may resolve to.",
+)
 @options.option(
     "--env", "settings", multiple=True, metavar="NAME[=VALUE]", help="Pass a variable in, or set one."
 )
@@ -43,11 +54,13 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
 @options.report_only
 @options.state
 @options.audit
+@gate_options
 @click.argument("command", nargs=-1, required=True)
 def run(
     *,
     policy_file: Path | None,
     allow: Sequence[str],
+    private: Sequence[IPv4Network | IPv6Network],
     settings: Sequence[str],
     read: Sequence[Path],
     write: Sequence[Path],
@@ -57,6 +70,8 @@ def run(
     report_only: bool,
     state_dir: Path,
     audit_file: Path | None,
+    via: Via | None,
+    limits: Limits,
     command: Sequence[str],
 ) -> None:
     """Run COMMAND in a sandbox, behind the gate.
@@ -65,6 +80,10 @@ def run(
     """
     if sys.platform != "linux":
         raise StartError("the sandbox needs Linux. Use a Linux virtual machine, or `exitgate serve`.")
+    if private and not allow:
+        raise UserError(
+            "--private is for the hosts of --allow. In a policy file, write `private:` in the service."
+        )
     if audit_file == Path("-"):
         raise UserError("--audit - is for `serve`: here, standard output is the command's. Name a file.")
 
@@ -76,16 +95,17 @@ def run(
 
     from exitgate.gate.setup import Setup
     from exitgate.policy.load import load_policy
+    from exitgate.policy.route import Route
     from exitgate.review.tally import Tally
     from exitgate.sandbox.launch import Launch
     from exitgate.sandbox.plan import Wishes
     from exitgate.state import State
     from exitgate.terminal import inert
 
-    policy = load_policy(policy_file, allow)
+    policy = load_policy(policy_file, allow, Route(private=tuple(private)))
     state = State.open(state_dir)
     audit = (audit_file or state.audit_path).absolute()
-    setup = Setup.open(policy, state, audit, report_only=report_only)
+    setup = Setup.open(policy, state, audit, report_only=report_only, via=via, limits=limits)
     tally = Tally()
     setup.audit.observers.append(tally.add)
     launch = Launch(policy, state, state_dir.absolute(), audit, setup)

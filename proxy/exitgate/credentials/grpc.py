@@ -1,6 +1,7 @@
 """Masking a gRPC body, whose messages must each arrive whole and at once.
 
-A message is a flag byte, a four-byte length and a payload. Only payloads are masked or held back.
+A message is a flag byte, a four-byte length and a payload. The framing says only when to release: all
+bytes are masked, or a secret could pass for a length.
 """
 
 from exitgate.credentials.codings import Undecodable
@@ -13,13 +14,13 @@ _WEB_TRAILERS = 0x80
 
 class GrpcMaskStream:
     def __init__(self, masker: Masker) -> None:
-        self._payloads = masker.stream()
+        self._bytes = masker.stream()
         self._prefix = b""
         self._remaining = 0
 
     @property
     def count(self) -> int:
-        return self._payloads.count
+        return self._bytes.count
 
     def feed(self, chunk: bytes) -> bytes:
         released = []
@@ -32,7 +33,7 @@ class GrpcMaskStream:
 
     def flush(self) -> bytes:
         self._prefix, self._remaining = b"", 0
-        return self._payloads.flush()
+        return self._bytes.flush()
 
     def _feed_prefix(self, piece: bytes) -> bytes:
         self._prefix += piece
@@ -41,11 +42,12 @@ class GrpcMaskStream:
             raise Undecodable("The origin sent a compressed gRPC message, which cannot be masked.")
         if flags:
             raise Undecodable("The origin's body is not made of binary gRPC messages.")
-        if len(self._prefix) == _PREFIX_BYTES:
-            self._prefix, self._remaining = b"", int.from_bytes(self._prefix[1:])
-        return piece
+        if len(self._prefix) < _PREFIX_BYTES:
+            return self._bytes.feed(piece)
+        self._prefix, self._remaining = b"", int.from_bytes(self._prefix[1:]) + len(piece)
+        return self._feed_payload(piece)
 
     def _feed_payload(self, piece: bytes) -> bytes:
         self._remaining -= len(piece)
-        released = self._payloads.feed(piece)
-        return released if self._remaining else released + self._payloads.flush()
+        released = self._bytes.feed(piece)
+        return released if self._remaining else released + self._bytes.flush()

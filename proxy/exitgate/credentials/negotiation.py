@@ -8,7 +8,12 @@ _PER_MESSAGE = (_GRPC, b"connect-accept-encoding")
 
 
 def narrow(fields: Fields) -> list[tuple[bytes, bytes]]:
-    narrowed = [(name, _narrow_field(name.lower(), value)) for name, value in fields]
+    # A range of a compressed body cannot be decoded by itself.
+    plain = (*_PER_MESSAGE, b"accept-encoding") if values_of(fields, b"range") else _PER_MESSAGE
+    narrowed = [
+        (name, b"identity" if name.lower() in plain else _narrow_field(name.lower(), value))
+        for name, value in fields
+    ]
     grpc = any(value.lower().startswith(b"application/grpc") for value in values_of(fields, b"content-type"))
     if grpc and not values_of(fields, _GRPC):
         narrowed.append((_GRPC, b"identity"))
@@ -16,8 +21,6 @@ def narrow(fields: Fields) -> list[tuple[bytes, bytes]]:
 
 
 def _narrow_field(name: bytes, value: bytes) -> bytes:
-    if name in _PER_MESSAGE:
-        return b"identity"
     if name != b"accept-encoding":
         return value
     offers = [offer for offer in value.split(b",") if _decodable(offer.partition(b";")[0].strip().lower())]

@@ -37,7 +37,7 @@ class Exchange:
         if isinstance(client.failure, Broken):
             self._abandon()
         try:
-            verdict = await self._addon.requestheaders(self._flow)
+            verdict = await self._verdict()
             reply = await self._forward(verdict) if isinstance(verdict, Forward) else verdict
             if reply is not None:
                 await self._reply(reply)
@@ -49,6 +49,14 @@ class Exchange:
             self._running = False
             self._relay.client.close()
 
+    async def _verdict(self) -> Forward | Response:
+        if self._flow.failure and not self._flow.abandoned:
+            return self._addon.error(self._flow, self._flow.failure)
+        try:
+            return await self._addon.requestheaders(self._flow)
+        except Exception as error:
+            return self._addon.error(self._flow, faults.report(error))
+
     async def _forward(self, forward: Forward) -> Response | None:
         flow = self._flow
         try:
@@ -59,7 +67,8 @@ class Exchange:
             flow.failure = refusal
         except Broken as broken:
             authority = forward.destination.target.authority
-            flow.failure = flow.failure or Refusal(Reason.UPSTREAM_ERROR, f"{authority} failed: {broken}.")
+            failed = broken.fault or Refusal(Reason.UPSTREAM_ERROR, f"{authority} failed: {broken}.")
+            flow.failure = flow.failure or failed
         except Exception as error:
             flow.failure = faults.report(error)
         return self._addon.response(flow, forward)
@@ -77,7 +86,9 @@ class Exchange:
 
     def _abandon(self) -> None:
         self._flow.abandoned = True
-        self.end(Refusal(Reason.BAD_REQUEST, "The client went away."))
+        failure = self._relay.client.failure
+        fault = failure.fault if isinstance(failure, Broken) else None
+        self.end(fault or Refusal(Reason.BAD_REQUEST, "The client went away."))
 
     def end(self, why: Refusal) -> None:
         """Stop it from outside. The client is told `why`, if it has no answer yet."""

@@ -1,14 +1,19 @@
 """One attempt by a client, as the addon sees it."""
 
+import asyncio
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from mitmproxy.http import Request
 
-from exitgate.engine.messages import END, Part, interim_continue, tokens
+from exitgate.engine.messages import END, Part, declared_length, interim_continue, tokens
 from exitgate.engine.stream import Stream
+from exitgate.limits import PIECE_BYTES
 from exitgate.reasons import Refusal
+
+_MOMENT_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +36,7 @@ class Flow:
         """None if what came could not be read as a request."""
         self.started = time.monotonic()
         self.ahead: list[Part] = []
-        """What `read_body` took from the client, to be sent first."""
+        """What has been taken from the client, to be sent first."""
         self._client = client
         self._invited = False
 
@@ -53,6 +58,18 @@ class Flow:
             expects = b"100-continue" in tokens(self.request.headers.fields, b"expect")
             if expects and not self.request.is_http10:
                 self._client.send_head(interim_continue(), end=False)
+
+    async def gather(self) -> None:
+        """Take the body into `ahead` if it is all there, or is short and comes within a moment."""
+        client = self._client
+        assert client and self.request
+        if not client.complete and 0 < (declared_length(self.request.headers.fields) or 0) < PIECE_BYTES:
+            self.invite_body()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_MOMENT_SECONDS):
+                    await client.peek(PIECE_BYTES)
+        while client.complete and client.parts:
+            self.ahead.append(await client.receive())
 
     async def read_body(self, limit: int) -> bytes | None:
         """The whole body, or None if it is longer than `limit`. Either way it is still sent in full."""

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 import h2.config
 import h2.events
+from h2.connection import AllowedStreamIDs
 from h2.errors import ErrorCodes
+from h2.exceptions import ProtocolError
+from h2.stream import H2Stream
 from hyperframe.frame import Frame, GoAwayFrame
 from mitmproxy.connection import Connection
 from mitmproxy.http import Headers, Request, Response
@@ -20,7 +23,7 @@ from mitmproxy.proxy.layers.http import _http2 as stock
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
 from exitgate.engine.codec import Commands, Deliver, Malformed
-from exitgate.engine.messages import END, Part, make_request, make_response
+from exitgate.engine.messages import END, Part, has_sound_length, make_request, make_response
 from exitgate.engine.stream import Broken, Stream
 from exitgate.limits import HEAD_BYTES, WINDOW_BYTES
 from exitgate.reasons import Reason, Refusal
@@ -41,6 +44,18 @@ class _Connection(BufferedH2Connection):
         self.local_settings.acknowledge()
         # Past the gate's own limit, so that a large head gets an answer and spares the connection.
         self.decoder.max_header_list_size = 2 * HEAD_BYTES
+
+    def initiate_connection(self) -> None:
+        super().initiate_connection()  # type: ignore[no-untyped-call]
+        # A client may open more streams than we ask, before it has heard us.
+        self.local_settings.max_concurrent_streams = 2 * _MAX_STREAMS
+        self.local_settings.acknowledge()
+
+    def _begin_new_stream(self, stream_id: int, allowed_ids: AllowedStreamIDs) -> H2Stream:
+        """h2 would end the whole connection for one wrong Content-Length. The relay checks each stream's."""
+        stream = super()._begin_new_stream(stream_id, allowed_ids)
+        stream._initialize_content_length = lambda headers: None  # type: ignore[method-assign]
+        return stream
 
     def local_flow_control_window(self, stream_id: int) -> int:
         return max(0, super().local_flow_control_window(stream_id))  # SETTINGS can take it below zero.
@@ -129,10 +144,10 @@ class _Http2(stock.Http2Connection):
             return
         if isinstance(part, bytes):
             self.h2_conn.send_data(stream_id, part)
-        elif isinstance(part, Headers):
-            self.h2_conn.send_trailers(stream_id, [(name.lower(), value) for name, value in part.fields])
-        else:
+        elif part is END:
             self.h2_conn.end_stream(stream_id)
+        elif part.fields:
+            self.h2_conn.send_trailers(stream_id, [(name.lower(), value) for name, value in part.fields])
         yield from self._flush()
 
     def release(self, stream: Stream) -> Commands:
@@ -169,6 +184,8 @@ class Http2Server(_Http2):
         super().__init__(context, context.client)
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
+        if isinstance(event, h2.events.RequestReceived) and len(self._windows) >= 2 * _MAX_STREAMS:
+            event = ProtocolError("streams are opened and reset faster than they end")  # type: ignore[assignment]
         if isinstance(event, h2.events.RequestReceived):
             self._windows[event.stream_id] = _Window()
             yield Deliver(event.stream_id, _request(event.headers))
@@ -239,6 +256,6 @@ def _response(fields: list[tuple[bytes, bytes]]) -> Response | Broken:
         status, headers = stock.parse_h2_response_headers(fields)
     except ValueError:
         status, headers = 0, Headers()
-    if not 100 <= status <= 999 or status == 101:
+    if not 100 <= status <= 999 or status == 101 or not has_sound_length(headers.fields):
         return Broken("its reply was not valid HTTP/2")
     return make_response(status, b"", [(name, value) for name, value in headers.fields])

@@ -1,7 +1,7 @@
 """One connection: it feeds a mitmproxy layer with what comes in, and carries out the layer's commands.
 
 A failure in a layer ends the connection and every stream on it. Reading stops while the streams
-hold a window's worth that nobody has taken.
+hold more than a piece that nobody has taken.
 """
 
 import time
@@ -17,7 +17,7 @@ from exitgate.engine.codec import Abort, Codec, Commands, Deliver, Malformed, Ra
 from exitgate.engine.stream import Broken, Stream
 from exitgate.engine.tls import Tls
 from exitgate.engine.wire import Wire
-from exitgate.limits import WINDOW_BYTES
+from exitgate.limits import PIECE_BYTES, WINDOW_BYTES
 
 _CHATTER_BYTES = 1024 * 1024
 
@@ -82,7 +82,7 @@ class Link(Wire):
             self.run(self.codec.handle_event(events.DataReceived(self.context.client, data)))
         if self.codec.multiplexed or not data:  # A window may have opened, or a handshake ended.
             self._wake()
-        self._throttle()
+        self.throttle()
 
     def received_eof(self) -> None:
         self.run(self.codec.handle_event(events.ConnectionClosed(self.context.client)))
@@ -101,7 +101,7 @@ class Link(Wire):
         super().resume_writing()
         self._chatter = 0
         self._wake()
-        self._throttle()
+        self.throttle()
 
     def close(self) -> None:
         if self.closing_since is None:
@@ -116,8 +116,8 @@ class Link(Wire):
         except Exception as error:
             refusal = faults.report(error)
             self.abort()
-            self.lost(Broken("the gate failed while reading or writing it"))
-            if self.owner:
+            self.lost(Broken("the gate failed", fault=refusal))
+            if self.owner and all(stream.ended or stream.id == 0 for stream in self.streams.values()):
                 self.owner.malformed(Malformed(refusal))
 
     def _carry_out(self, command: commands.Command) -> None:
@@ -143,7 +143,9 @@ class Link(Wire):
         part = delivery.part
         if isinstance(part, Request):
             assert self.owner
-            self.owner.opened(self.open(delivery.stream_id), part)
+            opened = Stream(self, delivery.stream_id)
+            self.owner.opened(opened, part)
+            self.streams[opened.id] = opened
         elif stream := self.streams.get(delivery.stream_id):
             if isinstance(part, Exception):
                 stream.fail(part)
@@ -155,7 +157,7 @@ class Link(Wire):
     def consumed(self, stream: Stream, size: int) -> None:
         if size and self.codec.multiplexed:
             self.run(self.codec.consumed(stream, size))
-        self._throttle()
+        self.throttle()
 
     def is_behind(self, stream: Stream) -> bool:
         return self.congested or self.codec.has_backlog(stream.id)
@@ -166,13 +168,13 @@ class Link(Wire):
             self.idle_since = time.monotonic()
             if self.closing_since is None:
                 self.run(self.codec.release(stream))
-                self._throttle()
+                self.throttle()
 
     def _wake(self) -> None:
         for stream in self.streams.values():
             stream.wake()
 
-    def _throttle(self) -> None:
+    def throttle(self) -> None:
         held = 0 if self.codec.multiplexed else sum(stream.buffered for stream in self.streams.values())
-        reading = held + self.codec.unparsed() < WINDOW_BYTES and self._chatter < _CHATTER_BYTES
-        self.set_reading(reading or self.closing_since is not None)
+        full = held > PIECE_BYTES or self.codec.unparsed() > WINDOW_BYTES or self._chatter > _CHATTER_BYTES
+        self.set_reading(not full or self.closing_since is not None)

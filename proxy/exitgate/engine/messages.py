@@ -42,9 +42,13 @@ def without(fields: Fields, names: Iterable[bytes]) -> list[tuple[bytes, bytes]]
 
 
 def end_to_end(fields: Fields) -> list[tuple[bytes, bytes]]:
-    # A client that could name these two in Connection would unframe or misdirect its request.
-    named = set(tokens(fields, b"connection")) - {b"content-length", b"host"}
-    return without(fields, _HOP_BY_HOP | named if named else _HOP_BY_HOP)
+    """What `Connection` names is left in, or a peer could take out a field that the verdict rested on."""
+    return without(fields, _HOP_BY_HOP)
+
+
+def has_sound_length(fields: Fields) -> bool:
+    lengths = values(fields, b"content-length")
+    return not lengths or (len(lengths) == 1 and lengths[0].isdigit() and len(lengths[0]) < 19)
 
 
 def declared_length(fields: Fields) -> int | None:

@@ -4,7 +4,17 @@ from mitmproxy.http import Request
 
 from exitgate.engine.dial import proxy_fields
 from exitgate.engine.hooks import Destination
-from exitgate.engine.messages import end_to_end, is_websocket, make_request, tokens, values, without
+from exitgate.engine.messages import (
+    END,
+    Part,
+    declared_length,
+    end_to_end,
+    is_websocket,
+    make_request,
+    tokens,
+    values,
+    without,
+)
 from exitgate.engine.pool import Speak
 
 SAFE_METHODS = (b"GET", b"HEAD", b"OPTIONS")
@@ -23,8 +33,10 @@ def choose_speak(request: Request, destination: Destination) -> Speak:
     return Speak.HTTP1
 
 
-def outbound(request: Request, destination: Destination, speak: Speak, *, http2: bool, body: bool) -> Request:
-    """`request` has one Host field, which the addon has set."""
+def outbound(
+    request: Request, ahead: list[Part], destination: Destination, speak: Speak, *, http2: bool
+) -> Request:
+    """`request` has one Host field, which the addon has set. `ahead` is what we have of its body."""
     method, path, received = request.data.method, request.data.path, request.headers.fields
     scheme, authority = destination.target.scheme.encode(), values(received, b"host")[0]
     fields = end_to_end(received)
@@ -39,11 +51,28 @@ def outbound(request: Request, destination: Destination, speak: Speak, *, http2:
         # With no extension agreed there is no compression, so frames can be masked and cannot inflate.
         fields = without(fields, {b"sec-websocket-extensions"})
         fields += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
-    elif body and method.upper() in SAFE_METHODS:
-        # An origin that leaves such a body unread would take it for the next request.
+    elif not _harmless_if_unread(request, ahead):
         fields.append((b"Connection", b"close"))
     if speak is Speak.HTTP1_TO_PROXY and destination.via:
         # With Max-Forwards: 0 the proxy itself would answer a TRACE, and quote its own credentials.
         fields = without(fields, {b"max-forwards"}) + proxy_fields(destination.via)
         return make_request(method, scheme, authority, path, b"HTTP/1.1", fields)
     return make_request(method, b"", b"", path, b"HTTP/1.1", fields)
+
+
+def _harmless_if_unread(request: Request, ahead: list[Part]) -> bool:
+    """A careless origin takes a body that it did not read for the next request, which nobody judged.
+
+    One line of JSON can be no request, nor the start of one. After any other body the connection ends.
+    """
+    if END not in ahead:
+        return False
+    if not has_body(ahead):
+        return True
+    body = b"".join(part for part in ahead if isinstance(part, bytes))
+    framed_by_length = declared_length(request.headers.fields) is not None
+    return framed_by_length and body.endswith((b"}", b"]")) and b"\n" not in body and b"\r" not in body
+
+
+def has_body(ahead: list[Part]) -> bool:
+    return ahead not in ([END], [b"", END])

@@ -18,6 +18,8 @@ from exitgate.engine.link import Link
 from exitgate.engine.stream import Stream
 from exitgate.limits import POOL_SECONDS
 
+_MOST_IDLE = 128
+
 
 class Speak(enum.Enum):
     RAW = enum.auto()
@@ -33,12 +35,24 @@ class Origin:
     link: Link
     address: tuple[str, int]
     codec: Http1Client | Http2Client | None
-    used: bool = False
+    client: Link | None = None
+    """Whose request it carried last."""
+    exclusive: bool = False
+    """It has carried a body, which an HTTP/1 origin may have left unread."""
 
-    def open(self) -> Stream:
+    def open(self, client: Link, *, exclusive: bool) -> Stream:
         """The head must be sent before the next `await`: stream numbers are taken in order."""
-        self.used = True
+        if not self.link.codec.multiplexed:
+            self.client, self.exclusive = client, self.exclusive or exclusive
         return self.link.open(self.codec.next_stream_id()) if self.codec else self.link.streams[0]
+
+    def suits(self, client: Link | None, *, repeatable: bool) -> bool:
+        """An HTTP/1 origin may close at any moment: only what can be sent again takes another's."""
+        return self.has_room and (self.client in (None, client) or (repeatable and not self.exclusive))
+
+    @property
+    def orphaned(self) -> bool:
+        return self.exclusive and self.client is not None and self.client.gone
 
     @property
     def has_room(self) -> bool:
@@ -53,9 +67,11 @@ class Pool:
         self._origins: dict[Hashable, list[Origin]] = {}
         self._dialling: dict[Hashable, asyncio.Event] = {}
 
-    def free(self, destination: Destination, speak: Speak) -> Origin | None:
+    def free(
+        self, destination: Destination, speak: Speak, client: Link | None, *, repeatable: bool
+    ) -> Origin | None:
         for origin in reversed(self._origins.get(_key(destination, speak), ())):
-            if origin.has_room and origin.address in destination.addresses:
+            if origin.suits(client, repeatable=repeatable) and origin.address in destination.addresses:
                 return origin
         return None
 
@@ -66,7 +82,9 @@ class Pool:
             return await self.dial(destination, speak)
         if first := self._dialling.get(key):
             await first.wait()
-            return self.free(destination, speak) or await self.dial(destination, speak)
+            return self.free(destination, speak, None, repeatable=False) or await self.dial(
+                destination, speak
+            )
         done = self._dialling[key] = asyncio.Event()
         try:
             return await self.dial(destination, speak)
@@ -92,9 +110,11 @@ class Pool:
             origins[:] = [origin for origin in origins if not origin.link.gone]
             if not origins:
                 del self._origins[key]
-        for link in self.links():
-            if not link.streams and time.monotonic() - link.idle_since > POOL_SECONDS:
-                link.close()
+            idle = [origin for origin in reversed(origins) if not origin.link.streams]
+            for rank, origin in enumerate(idle):
+                stale = time.monotonic() - origin.link.idle_since > POOL_SECONDS
+                if stale or origin.orphaned or rank >= _MOST_IDLE:
+                    origin.link.close()
 
     def links(self) -> Iterator[Link]:
         return (origin.link for origins in self._origins.values() for origin in origins)

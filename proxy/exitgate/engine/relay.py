@@ -19,7 +19,7 @@ from exitgate.engine.messages import (
     make_response,
     well_formed,
 )
-from exitgate.engine.outbound import SAFE_METHODS, choose_speak, outbound
+from exitgate.engine.outbound import SAFE_METHODS, choose_speak, has_body, outbound
 from exitgate.engine.pool import Origin, Pool, Speak
 from exitgate.engine.stream import Broken, Stream
 from exitgate.limits import Limits
@@ -47,10 +47,11 @@ class Relay:
         request = self._flow.request
         assert request
         speak = choose_speak(request, forward.destination)
+        if self.client.failure:
+            raise self.client.failure
         try:
             if speak is Speak.RAW:
-                origin = await self._open(forward.destination, speak, fresh=True)
-                self._origin = origin.open()
+                self._use(await self._dial(forward.destination, speak), body=True)
                 await tunnels.relay_bytes(self._flow, *self._take_over(make_response(200, b"OK")))
                 return
             response = await self._ask(request, forward, speak)
@@ -59,59 +60,56 @@ class Relay:
             else:
                 await self._download(request, response, forward.filter)
         finally:
-            if self._upload:
-                self._upload.cancel()
-            if self._origin:
-                self._origin.close()
+            self._hang_up()
 
-    async def _open(self, destination: Destination, speak: Speak, *, fresh: bool) -> Origin:
-        if self.client.failure:
-            raise self.client.failure
-        origin = None if fresh else self._pool.free(destination, speak)
+    def _hang_up(self) -> None:
+        if self._upload:
+            self._upload.cancel()
+        if self._origin:
+            self._origin.close()
+
+    async def _dial(self, destination: Destination, speak: Speak, *, share: bool = False) -> Origin:
+        seconds = self._limits.connect_timeout
         try:
-            if origin is None:
-                async with asyncio.timeout(self._limits.connect_timeout):
-                    origin = await (self._pool.dial if fresh else self._pool.share_or_dial)(
-                        destination, speak
-                    )
+            async with asyncio.timeout(seconds):
+                return await (self._pool.share_or_dial if share else self._pool.dial)(destination, speak)
         except TimeoutError:
-            seconds = self._limits.connect_timeout
             why = f"No connection to {destination.target.authority} within {seconds:g} s (--connect-timeout)."
             raise Refusal(Reason.UPSTREAM_ERROR, why, status=504) from None
+
+    def _use(self, origin: Origin, *, body: bool) -> Stream:
         self._flow.address = spell(origin.address)
-        return origin
+        self._origin = origin.open(self.client.link, exclusive=body)
+        if self._origin.failure and not self._origin.parts:
+            raise self._origin.failure
+        return self._origin
 
     async def _ask(self, request: Request, forward: Forward, speak: Speak) -> Response:
         """Send the request, and again on a new connection if the first was closed just as we took it."""
-        flow, whole = self._flow, self.client.complete
-        while whole and self.client.parts:
-            flow.ahead.append(await self.client.receive())
-        origin = await self._open(forward.destination, speak, fresh=False)
-        harmless = origin.used and request.data.method in SAFE_METHODS
+        flow, destination = self._flow, forward.destination
+        await flow.gather()
+        whole = END in flow.ahead
+        repeatable = whole and request.data.method in SAFE_METHODS
+        kept = self._pool.free(destination, speak, self.client.link, repeatable=repeatable)
         try:
+            origin = kept or await self._dial(destination, speak, share=True)
             return await self._send(request, forward, speak, origin)
         except Broken as broken:
-            if not (whole and (harmless or broken.unprocessed)):
+            if broken.fault or not ((kept and repeatable) or (whole and broken.unprocessed)):
                 raise
-        assert self._origin
-        self._origin.close()
+        self._hang_up()
         flow.bytes_sent = 0
-        return await self._send(
-            request, forward, speak, await self._open(forward.destination, speak, fresh=True)
-        )
+        return await self._send(request, forward, speak, await self._dial(destination, speak))
 
     async def _send(self, request: Request, forward: Forward, speak: Speak, origin: Origin) -> Response:
-        flow = self._flow
-        whole = END in flow.ahead
+        flow, http2 = self._flow, origin.link.codec.multiplexed
+        whole, body = END in flow.ahead, has_body(flow.ahead)
         if whole:
-            self._check_upload(sum(len(part) for part in flow.ahead if isinstance(part, bytes)))
-        body = flow.ahead not in ([END], [b"", END])
-        head = outbound(request, forward.destination, speak, http2=origin.link.codec.multiplexed, body=body)
-        stream = self._origin = origin.open()
-        if stream.failure:
-            raise stream.failure
+            self._check_upload(sum(len(part) for part in flow.ahead if isinstance(part, bytes)), whole=True)
+        head = outbound(request, flow.ahead, forward.destination, speak, http2=http2)
+        stream = self._use(origin, body=body)
         stream.send_head(head, end=not body)
-        if whole and not (body and origin.link.codec.multiplexed):
+        if whole and not (body and http2):
             for part in flow.ahead:
                 self._pass_up(stream, part)
         else:
@@ -134,18 +132,15 @@ class Relay:
             origin.fail(error if isinstance(error, Refusal) else faults.report(error))
 
     def _pass_up(self, origin: Stream, part: Part) -> None:
-        if isinstance(part, bytes):
-            self._flow.bytes_sent += len(part)
-            origin.send(part)
-            return
-        self._check_upload(self._flow.bytes_sent)
-        origin.send(part if part is END else self._addon.requesttrailers(self._flow, part))
+        size = self._flow.bytes_sent + (len(part) if isinstance(part, bytes) else 0)
+        self._check_upload(size, whole=not isinstance(part, bytes))
+        self._flow.bytes_sent = size
+        origin.send(self._addon.requesttrailers(self._flow, part) if isinstance(part, Headers) else part)
 
-    def _check_upload(self, size: int) -> None:
-        """HTTP/2 can end a body early, and the origin would take the next request for the rest of it."""
+    def _check_upload(self, size: int, *, whole: bool) -> None:
         assert self._flow.request
-        if declared_length(self._flow.request.headers.fields) not in (None, size):
-            raise Refusal(Reason.BAD_REQUEST, "The body is not as long as its Content-Length says.")
+        if not _fits(declared_length(self._flow.request.headers.fields), size, whole=whole):
+            raise Refusal(Reason.BAD_REQUEST, "The body's length is not what its Content-Length says.")
 
     async def _final_head(self, request: Request, origin: Stream, through: ResponseFilter) -> Response:
         for _ in range(_MAX_INTERIM):
@@ -164,18 +159,23 @@ class Relay:
         bodiless = request.data.method.upper() == b"HEAD" or response.status_code in (204, 304)
         expected = 0 if bodiless else declared_length(response.headers.fields)
         response = _passed_on(response, through)
+        if (
+            bodiless and origin.link.codec.multiplexed
+        ):  # Some clients take a 304's length for a promise of data.
+            await origin.peek(1)
         if origin.empty:
-            _check_download(expected, 0)
+            _check_download(expected, 0, whole=True)
         flow.replied = True
         client.send_head(response, end=origin.empty)
         while isinstance(part := await origin.receive(), bytes):
             flow.bytes_received += len(part)
+            _check_download(expected, flow.bytes_received, whole=False)
             for index, piece in enumerate(through.data(part)):
                 if index:  # One chunk can inflate a thousandfold, and other clients are waiting.
                     await asyncio.sleep(0)
                 client.send(piece)
                 await client.drain()
-        _check_download(expected, flow.bytes_received)
+        _check_download(expected, flow.bytes_received, whole=True)
         client.send(through.end())
         await client.drain()
         if isinstance(part, Headers):
@@ -190,9 +190,11 @@ class Relay:
         """An origin may say yes before it has read all."""
         assert self._upload
         self.client.send(END)
-        origin.on_broken = self.client.on_broken = self._upload.cancel
+        origin.on_broken = self._upload.cancel
         if not origin.failure:
             await asyncio.wait([self._upload])
+        if not origin.ended and not origin.link.codec.multiplexed:  # In HTTP/2 this is how a call may end.
+            raise Broken("it answered early, and did not get the whole body")
 
     async def _upgrade(self, request: Request, response: Response, through: ResponseFilter) -> None:
         if not (is_websocket(request) and tunnels.accepts_websocket(request, response)):
@@ -225,6 +227,11 @@ def _check_fields(fields: Fields) -> None:
         raise Broken("its reply had a malformed header")
 
 
-def _check_download(expected: int | None, size: int) -> None:
-    if expected not in (None, size):
-        raise Broken("its body was not as long as it said")
+def _check_download(expected: int | None, size: int, *, whole: bool) -> None:
+    if not _fits(expected, size, whole=whole):
+        raise Broken("its body's length was not what it said")
+
+
+def _fits(declared: int | None, size: int, *, whole: bool) -> bool:
+    """HTTP/2 can send more or less than it declares, and HTTP/1 would misplace the next message."""
+    return declared is None or size == declared or (size < declared and not whole)

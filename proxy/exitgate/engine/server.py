@@ -51,6 +51,9 @@ class Server:
         self._visits.discard(visit)
 
     def start_exchange(self, flow: Flow, client: Stream) -> None:
+        if len(self._exchanges) >= (most := self.limits.max_connections):
+            why = f"This client has {most} requests under way (--max-connections)."
+            flow.failure = Refusal(Reason.RATE_LIMITED, why)
         exchange = Exchange(self.addon, self._pool, self.limits, flow, client)
         self._exchanges.add(exchange)
         exchange.task.add_done_callback(lambda _: self._exchanges.discard(exchange))

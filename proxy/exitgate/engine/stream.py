@@ -15,19 +15,22 @@ from typing import TYPE_CHECKING
 from mitmproxy.http import Request, Response
 
 from exitgate.engine.messages import END, Part
+from exitgate.limits import PIECE_BYTES
+from exitgate.reasons import Refusal
 
 if TYPE_CHECKING:
     from exitgate.engine.link import Link
 
-_PIECE = 128 * 1024
 _CRUMB = 2048
 
 
 class Broken(Exception):
     """A connection or a stream ended badly. The message is ours, and quotes nothing that a peer sent."""
 
-    def __init__(self, what: str, *, unprocessed: bool = False) -> None:
+    def __init__(self, what: str, *, unprocessed: bool = False, fault: Refusal | None = None) -> None:
         super().__init__(what)
+        self.fault = fault
+        """Set if it was the gate's own bug."""
         self.unprocessed = unprocessed
         """The origin has said that it did nothing with the request."""
 
@@ -107,7 +110,7 @@ class Stream:
         if not isinstance(part, bytes):
             return part
         pieces, size = [part], len(part)
-        while size < _PIECE and self.parts and isinstance(more := self.parts[0], bytes):
+        while self.parts and isinstance(more := self.parts[0], bytes) and size + len(more) <= PIECE_BYTES:
             self.parts.popleft()
             pieces.append(more)
             size += len(more)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakMethod
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
@@ -33,7 +33,7 @@ class Tls:
     def has_output(self) -> bool:
         return self._outgoing.pending > 0
 
-    def decrypt(self, data: bytes) -> bytes:
+    def decrypt(self, data: bytes | memoryview) -> bytes:
         self._incoming.write(data)
         pieces = []
         try:
@@ -86,7 +86,8 @@ def origin_context(ca_file: Path | None, *, http2: bool) -> ssl.SSLContext:
     return context
 
 
-type ChooseLeaf = Callable[[str | None], Leaf | None]
+type Choose = Callable[[str | None], ssl.SSLContext | None]
+"""Given the name that a client asks for. It must not raise."""
 
 
 class ClientTls:
@@ -96,26 +97,31 @@ class ClientTls:
         self._context = _context(ssl.PROTOCOL_TLS_SERVER, http2=True)
         self._context.num_tickets = 0
         self._context.sni_callback = self._on_hello
-        self._choosers: WeakKeyDictionary[object, ChooseLeaf] = WeakKeyDictionary()
+        self._choosers: WeakKeyDictionary[object, WeakMethod[Choose]] = WeakKeyDictionary()
         self._contexts: dict[x509.Certificate, ssl.SSLContext] = {}
 
-    def start(self, choose: ChooseLeaf) -> Tls:
+    def start(self, choose: Choose) -> Tls:
         tls = Tls(self._context)
-        self._choosers[tls.session] = choose
+        self._choosers[tls.session] = WeakMethod(choose)  # Its object holds the session.
         return tls
 
     def _on_hello(self, session: ssl.SSLSocket | ssl.SSLObject, sni: str | None, _: object) -> int | None:
-        choose = self._choosers.pop(session, None)
-        if choose is None:  # A second hello, after the client was asked to try another key share.
+        chooser = self._choosers.pop(session, None)
+        if not (
+            chooser and (choose := chooser())
+        ):  # A second hello, after the client was asked to try another key share.
             return None
-        leaf = choose(sni)
-        if leaf is None:
+        if (context := choose(sni)) is None:
             return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR
+        session.context = context
+        return None
+
+    def presenting(self, leaf: Leaf) -> ssl.SSLContext:
         context = self._contexts.pop(leaf.certificate, None) or _leaf_context(leaf)
-        self._contexts[leaf.certificate] = session.context = context
+        self._contexts[leaf.certificate] = context
         if len(self._contexts) > 256:
             del self._contexts[next(iter(self._contexts))]
-        return None
+        return context
 
 
 def _leaf_context(leaf: Leaf) -> ssl.SSLContext:

@@ -1,17 +1,27 @@
 """What follows HTTP on a connection: a raw tunnel, or WebSocket."""
 
 import asyncio
+import io
+import os
 from collections.abc import Callable, Coroutine
 
 from mitmproxy.http import Request, Response
-from wsproto.frame_protocol import CloseReason, Frame, FrameProtocol, Opcode, ParseFailed
+from wsproto.frame_protocol import (
+    CloseReason,
+    Frame,
+    FrameProtocol,
+    Opcode,
+    ParseFailed,
+    XorMaskerNull,
+    XorMaskerSimple,
+)
 from wsproto.utilities import generate_accept_token
 
 from exitgate.engine.flow import Flow
 from exitgate.engine.hooks import ResponseFilter
 from exitgate.engine.messages import END, tokens, values
 from exitgate.engine.stream import Stream
-from exitgate.limits import WEBSOCKET_MESSAGE_BYTES
+from exitgate.limits import PIECE_BYTES, WEBSOCKET_MESSAGE_BYTES
 from exitgate.reasons import Reason, Refusal
 
 type Count = Callable[[int], None]
@@ -69,43 +79,58 @@ class _Frames:
     def __init__(self, sink: Stream, change: Callable[[bytes], bytes], *, from_client: bool) -> None:
         self._sink = sink
         self._change = change
+        self._from_client = from_client
         self._reader = FrameProtocol(client=not from_client, extensions=[])
-        self._writer = FrameProtocol(client=from_client, extensions=[])
-        self._message = bytearray()
-        self.closed = False
+        self._message = io.BytesIO()
+        self._closed = False
+        self._mid_frame = False
 
     async def pump(self, source: Stream, count: Count) -> None:
         while isinstance(data := await source.receive(), bytes):
             count(len(data))
             self._reader.receive_bytes(data)
             for frame in self._reader.received_frames():
-                self._pass_on(frame)
-            await self._sink.drain()
+                await self._pass_on(frame)
 
-    def _pass_on(self, frame: Frame) -> None:
+    async def _pass_on(self, frame: Frame) -> None:
         payload = frame.payload
         if isinstance(payload, tuple):
             self.close(payload[0], self._change(payload[1].encode()).decode(errors="replace"))
             return
         data = payload.encode() if isinstance(payload, str) else bytes(payload)
-        if frame.opcode.iscontrol():
-            self._send(frame.opcode, data)
-            return
-        self._message += data
-        if len(self._message) > WEBSOCKET_MESSAGE_BYTES:
-            raise ParseFailed("", CloseReason.MESSAGE_TOO_BIG)
-        if frame.message_finished:
-            data, self._message = bytes(self._message), bytearray()
-            self._send(frame.opcode, data)
+        if not frame.opcode.iscontrol():
+            self._message.write(data)
+            if self._message.tell() > WEBSOCKET_MESSAGE_BYTES:
+                raise ParseFailed("", CloseReason.MESSAGE_TOO_BIG)
+            if not frame.message_finished:
+                return
+            data, self._message = self._message.getvalue(), io.BytesIO()
+        if not self._closed:
+            await self._send(frame.opcode, self._change(data))
 
-    def _send(self, opcode: Opcode, payload: bytes) -> None:
-        if not self.closed:
-            self._sink.send(bytes(self._writer._serialize_frame(opcode, self._change(payload))))
+    async def _send(self, opcode: Opcode, payload: bytes) -> None:
+        """One frame, a piece at a time: wsproto's writer would make five copies of a large one."""
+        key = os.urandom(4) if self._from_client else b""
+        masker = XorMaskerSimple(key) if key else XorMaskerNull()
+        self._sink.send(_frame_header(opcode, len(payload), key))
+        self._mid_frame = True
+        for start in range(0, len(payload) or 1, PIECE_BYTES):
+            self._sink.send(bytes(masker.process(bytearray(payload[start : start + PIECE_BYTES]))))
+            await self._sink.drain()
+        self._mid_frame = False
 
     def close(self, code: int, reason: str) -> None:
-        if not self.closed:
-            self.closed = True
-            self._sink.send(bytes(self._writer.close(code, reason or None)))
+        if not (self._closed or self._mid_frame):
+            self._closed = True
+            writer = FrameProtocol(client=self._from_client, extensions=[])
+            self._sink.send(bytes(writer.close(code, reason or None)))
+
+
+def _frame_header(opcode: Opcode, size: int, key: bytes) -> bytes:
+    short, width = (size, 0) if size < 126 else (126, 2) if size < 65536 else (127, 8)
+    return (
+        bytes((0x80 | opcode, short | (0x80 if key else 0))) + (size.to_bytes(width) if width else b"") + key
+    )
 
 
 async def relay_websocket(flow: Flow, client: Stream, origin: Stream, through: ResponseFilter) -> None:

@@ -6,6 +6,7 @@ Bytes pass unread only in a tunnel that the addon has forwarded. All else is TLS
 from __future__ import annotations
 
 import asyncio
+import ssl
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,6 @@ from exitgate.engine.messages import END, make_response
 from exitgate.engine.stream import Broken, Stream
 from exitgate.errors import StartError
 from exitgate.limits import KEEP_ALIVE_SECONDS
-from exitgate.network.authority import Leaf
 from exitgate.reasons import Reason, Refusal
 
 if TYPE_CHECKING:
@@ -88,15 +88,15 @@ class Visit(Link):
     async def _first_bytes(self) -> bytes:
         stream = self.raw()
         if await stream.peek(1) == _TLS_HANDSHAKE:
-            stream = self.secure(self._server.tls.start(self._leaf))
+            stream = self.secure(self._server.tls.start(self._present))
         if not await stream.peek(1):
             raise Broken("the client hung up")
         return await stream.peek(len(_HTTP2_PREFACE))
 
-    def _leaf(self, sni: str | None) -> Leaf | None:
+    def _present(self, sni: str | None) -> ssl.SSLContext | None:
         self._arrival = replace(self._arrival, tls=True, sni=sni)
         try:
-            return self._server.addon.tls_start_client(self._arrival)
+            return self._server.tls.presenting(self._server.addon.tls_start_client(self._arrival))
         except StartError as error:
             refusal = Refusal(Reason.INTERNAL_ERROR, str(error))
         except Exception as error:
@@ -125,6 +125,7 @@ class Visit(Link):
             self._server.addon.tunnel_unused(Flow(self._arrival, None))
 
     def sweep(self, now: float) -> None:
+        self.notice_reset()
         if self.streams or self.closing_since is not None:
             return
         since = self.codec.head_since if isinstance(self.codec, Http1Server) else None

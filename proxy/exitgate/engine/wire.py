@@ -7,16 +7,24 @@ import ssl
 import struct
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import cast
 
 from exitgate.engine.stream import Broken
 from exitgate.engine.tls import Tls, describe
-from exitgate.limits import LINGER_SECONDS
+from exitgate.limits import LINGER_SECONDS, PIECE_BYTES
 
 _FLUSH_BYTES = 64 * 1024
+_TURN_SECONDS = 0.01
 
 
-class Wire(asyncio.Protocol):
+@lru_cache(maxsize=1)
+def _read_buffer(loop: asyncio.AbstractEventLoop) -> memoryview:
+    """One for all of a loop's sockets. Its size bounds each of a connection's own buffers."""
+    return memoryview(bytearray(PIECE_BYTES))
+
+
+class Wire(asyncio.BufferedProtocol):
     """A subclass gets plaintext through `received`, then perhaps `received_eof`, and at last `lost`."""
 
     def __init__(self, *, lingers: bool) -> None:
@@ -31,6 +39,7 @@ class Wire(asyncio.Protocol):
         self._outbox_size = 0
         self._paused = False
         self._loop = asyncio.get_running_loop()
+        self._buffer = _read_buffer(self._loop)
 
     def received(self, data: bytes) -> None:
         raise NotImplementedError
@@ -41,11 +50,26 @@ class Wire(asyncio.Protocol):
     def lost(self, failure: Broken) -> None:
         raise NotImplementedError
 
+    def throttle(self) -> None:
+        """Call `set_reading` with whether there is room for more."""
+        raise NotImplementedError
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._socket = transport.get_extra_info("socket")
 
-    def data_received(self, data: bytes, depth: int = 0) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        began = time.monotonic()
+        self._decrypt(self._buffer[:nbytes])
+        if time.monotonic() - began > _TURN_SECONDS and not self._paused:
+            # The loop would read on, and tiny frames or chunks would keep every other client waiting.
+            self.set_reading(False)
+            self._loop.call_later(0.001, self.throttle)
+
+    def _decrypt(self, data: bytes | memoryview, depth: int = 0) -> None:
         if self.closing_since is not None:
             return
         try:
@@ -57,7 +81,7 @@ class Wire(asyncio.Protocol):
             return
         if any(tls.has_output for tls in self.tls):
             self.flush()
-        self.received(data)
+        self.received(bytes(data))
         if any(tls.ended for tls in self.tls):
             self.eof_received()
 
@@ -74,7 +98,7 @@ class Wire(asyncio.Protocol):
             # An origin that answers early and hangs up fails our write, with its answer still unread.
             with suppress(OSError, ValueError):
                 while data := os.read(self._socket.fileno(), _FLUSH_BYTES):
-                    self.data_received(data)
+                    self._decrypt(data)
         self.closing_since = self.closing_since or time.monotonic()
         self.gone = True
         self.lost(Broken("the connection was reset" if exc else "the connection was closed"))
@@ -88,7 +112,7 @@ class Wire(asyncio.Protocol):
     def start_tls(self, tls: Tls, unread: bytes) -> None:
         self.flush()
         self.tls.append(tls)
-        self.data_received(unread, depth=len(self.tls) - 1)
+        self._decrypt(unread, depth=len(self.tls) - 1)
 
     def write(self, data: bytes) -> None:
         if self.closing_since is not None:
@@ -139,6 +163,12 @@ class Wire(asyncio.Protocol):
             self.set_reading(True)
         else:
             self.transport.close()
+
+    def notice_reset(self) -> None:
+        """While reading is paused, the loop does not."""
+        deaf = self._paused and not self.transport.is_closing()
+        if deaf and self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.abort()
 
     def hurry(self, now: float, patience: float) -> None:
         """When a peer drags a close out, stop hearing it out, and later stop waiting for it to read."""

@@ -1,6 +1,6 @@
 """The addon. `Gate._admit` is the whole way of a request; any stage ends it by raising a `Refusal`.
 
-The engine forwards only what `_admit` returns, and `_admit` returns only after the record is written.
+The engine forwards only what `_admit` returns. The record is its last step, so it says what became of it.
 """
 
 import asyncio
@@ -57,11 +57,11 @@ class Gate:
         plan = await secrets.plan(keyring, flow, target, decision)
         self._approve(request, decision)
         destination = await self._resolve(attempt, target, decision.route)
-        values = await keyring.values(plan.names)
+        plan.inject(flow, await keyring.values(plan.names))
         attempt.secrets = plan.names
+        admitted = _Admitted(destination, plan.filter(keyring), attempt)
         self._write("request", attempt.request_record(None))
-        plan.inject(flow, values)
-        return _Admitted(destination, plan.filter(keyring), attempt)
+        return admitted
 
     def _enforce(self, request: Request, decision: Decision) -> Refusal | None:
         """Raise the policy's denial, or return it if report-only sets it aside."""

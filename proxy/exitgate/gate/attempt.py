@@ -49,9 +49,8 @@ class Attempt:
         denied = refusal or self.waived
         method = request.method if request else self.method
         path = self.path and self.redact(self.path)
-        keys = list(
-            dict.fromkeys(key for key, _ in query_pairs(self.redact(self.query) if self.query else ""))
-        )
+        # Split at `;` as well, the rest of a value would be logged as a key.
+        keys = list(dict.fromkeys(key for key, _ in query_pairs(self.query and self.redact(self.query), "&")))
         record: RequestRecord = {
             "id": self.flow.id,
             "client": CLIENT,

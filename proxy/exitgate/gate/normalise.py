@@ -11,7 +11,15 @@ from urllib.parse import unquote_plus
 
 from exitgate.engine.flow import Arrival
 from exitgate.engine.hooks import Request as HttpRequest
-from exitgate.engine.messages import TOKEN, Fields, is_websocket, values, well_formed, without
+from exitgate.engine.messages import (
+    TOKEN,
+    Fields,
+    has_sound_length,
+    is_websocket,
+    values,
+    well_formed,
+    without,
+)
 from exitgate.limits import HEAD_BYTES, head_too_large
 from exitgate.policy.decide import Request
 from exitgate.policy.hosts import BadHost, Host, Scheme, Target, normalise_host, parse_authority
@@ -19,7 +27,6 @@ from exitgate.policy.secrets import CREDENTIAL_HEADERS
 from exitgate.reasons import Reason, Refusal
 
 _PATH = re.compile(rb"/[^\x00-\x20\x7f#]*")
-_LENGTH = re.compile(rb"[0-9]{1,18}")
 _OVERRIDES = frozenset((b"x-http-method-override", b"x-http-method", b"x-method-override"))
 
 # Some origins let these replace the host or the path that was judged.
@@ -89,7 +96,7 @@ def _check_syntax(request: HttpRequest) -> None:
         raise _bad("The path must start with /, and hold no space, control character or #.")
     if not well_formed(fields):
         raise _bad("A header has a malformed name, or a line break in its value.")
-    if len(lengths) > 1 or not all(map(_LENGTH.fullmatch, lengths)):
+    if not has_sound_length(fields):
         raise _bad("Content-Length is malformed or repeated.")
     hosts = len(values(fields, b"host"))
     if hosts > 1 or not (hosts or request.data.authority or request.is_http10):
@@ -138,9 +145,9 @@ def harmless_trailers(fields: Fields) -> Fields:
     return [(name, value) for name, value in fields if _plain(name) not in _NOT_IN_TRAILERS]
 
 
-def query_pairs(query: str) -> Iterator[tuple[str, str]]:
+def query_pairs(query: str, separators: str = "&;") -> Iterator[tuple[str, str]]:
     """Each key, decoded, and its value as sent. Some origins split at `;` too."""
-    for pair in re.split("[&;]", query) if query else ():
+    for pair in re.split(f"[{separators}]", query) if query else ():
         if pair:
             key, _, value = pair.partition("=")
             yield unquote_plus(key), value

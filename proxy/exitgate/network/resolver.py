@@ -105,6 +105,6 @@ def _private(host: str, port: int, refusals: dict[Address, str | None]) -> Refus
     entries = ", ".join(f'"{ip_network(address)}"' for address in list(refusals)[:8])
     return Refusal(
         Reason.PRIVATE_ADDRESS,
-        f"{what}. The gate dials such an address only if the host's service lists it under `private`.",
+        f"{what}. To allow that, list it under the service's `private`, or with --allow pass --private.",
         mend=f"# in the service that allows this request\nprivate: [{entries}]",
     )

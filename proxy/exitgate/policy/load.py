@@ -11,6 +11,7 @@ from exitgate.policy.hosts import BadHost, Host, address_of
 from exitgate.policy.index import Located, build_index
 from exitgate.policy.policy import Policy, PolicyTest, Service
 from exitgate.policy.problems import PolicyError, Problems
+from exitgate.policy.route import Route
 from exitgate.policy.rules import Rule
 from exitgate.policy.secrets import SecretSpec
 
@@ -20,19 +21,19 @@ ALLOW_SERVICE = "--allow"
 """No service in a file can have this name."""
 
 
-def load_policy(path: Path | None, allow: Sequence[str] = ()) -> Policy:
-    """Raises PolicyError with every problem that was found."""
+def load_policy(path: Path | None, allow: Sequence[str] = (), route: Route | None = None) -> Policy:
+    """Raises PolicyError with every problem that was found. `route` is that of the hosts in `allow`."""
     # Nearly all that a load allocates stays alive: collecting meanwhile only adds a quarter to its time.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return _load(path, allow)
+        return _load(path, allow, route or Route())
     finally:
         if collecting:
             gc.enable()
 
 
-def _load(path: Path | None, allow: Sequence[str]) -> Policy:
+def _load(path: Path | None, allow: Sequence[str], route: Route) -> Policy:
     problems = Problems()
     files = Files(problems)
     secrets: list[SecretSpec] = []
@@ -45,9 +46,10 @@ def _load(path: Path | None, allow: Sequence[str]) -> Policy:
         secrets, in_files, tests = Reader(files, problems).read(path)
         services += in_files
     if allow:
-        service = _allow_service(allow, problems)
+        service = _allow_service(allow, route, problems)
         services.append((service, ALLOW_SERVICE))
-        files.digest.update(" ".join([ALLOW_SERVICE, *sorted(map(str, service.hosts))]).encode())
+        words = sorted(map(str, (*service.hosts, *route.private)))
+        files.digest.update(" ".join([ALLOW_SERVICE, *words]).encode())
     index = build_index(services, problems)
     problems.raise_any()
     entries = [entry for service, _ in services for entry in service.hosts]
@@ -64,14 +66,14 @@ def _load(path: Path | None, allow: Sequence[str]) -> Policy:
     )
 
 
-def _allow_service(allow: Sequence[str], problems: Problems) -> Service:
+def _allow_service(allow: Sequence[str], route: Route, problems: Problems) -> Service:
     hosts: dict[HostEntry, None] = {}
     for text in allow:
         try:
             hosts[parse_entry(text)] = None
         except BadHost as error:
             problems.add(ALLOW_SERVICE, str(error))
-    return Service(ALLOW_SERVICE, tuple(hosts), allow=(Rule("all", "allow", None, 0),))
+    return Service(ALLOW_SERVICE, tuple(hosts), allow=(Rule("all", "allow", None, 0),), route=route)
 
 
 def _is_loopback(host: Host) -> bool:

@@ -7,11 +7,13 @@ from collections import Counter, OrderedDict, defaultdict
 
 from exitgate.audit.records import Record, forwarded
 from exitgate.review.wording import count, origin, url, word, words
+from exitgate.terminal import inert
 
 SHOWN = 5
 MAX_GROUPS = 500
 MAX_OPEN = 10_000
 MAX_WIDTH = 120
+_NEED_DETAIL = ("bad_request", "private_address", "secret_unavailable", "upstream_error", "internal_error")
 
 
 class _Groups:
@@ -36,6 +38,7 @@ class Tally:
         self._failed: defaultdict[str, _Groups] = defaultdict(_Groups)
         self._secrets: defaultdict[str, _Groups] = defaultdict(_Groups)
         self._masked = _Groups()
+        self._details: dict[str, str] = {}
         self._open: OrderedDict[object, str] = OrderedDict()
 
     def add(self, record: Record) -> None:
@@ -50,6 +53,7 @@ class Tally:
         lines = [self._headline(), *_by_reason("denied", self._denied)]
         lines += _by_reason("would deny", self._unenforced)
         lines += _by_reason("failed", self._failed)
+        lines += [f"{reason}: {detail}" for reason, detail in self._details.items()]
         lines += [f"secret {name} used for {_places(hosts)}" for name, hosts in sorted(self._secrets.items())]
         if self._masked.total:
             lines.append(f"masked a secret echoed by {_places(self._masked)}")
@@ -61,6 +65,7 @@ class Tally:
             groups = self._unenforced if forwarded(request) else self._denied
             groups[word(request.get("reason"))].add(_cut(_attempt(request)))
         if not forwarded(request):
+            self._explain(request.get("reason"), request.get("detail"))
             return
         self._open[request.get("id")] = place = _cut(origin(request).removeprefix("https://"))
         if len(self._open) > MAX_OPEN:
@@ -74,6 +79,12 @@ class Tally:
             self._masked.add(place, masked)
         if reason := response.get("reason"):
             self._failed[word(reason)].add(place)
+            self._explain(reason, response.get("error"))
+
+    def _explain(self, reason: object, detail: object) -> None:
+        """Many clients hide the gate's reply, and these reasons do not say by themselves what to mend."""
+        if detail and reason in _NEED_DETAIL:
+            self._details.setdefault(str(reason), inert(str(detail)[:400]))
 
     def _headline(self) -> str:
         denied, unenforced, failed = map(_total, (self._denied, self._unenforced, self._failed))

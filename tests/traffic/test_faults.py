@@ -1,0 +1,116 @@
+"""An exception at any stage gives a denial or a broken connection, a record, and no leak."""
+
+import gzip
+import pkgutil
+
+import pytest
+from websockets.exceptions import ConnectionClosed
+
+from tests.support.gate import SECRET, exchange
+from tests.support.websocket import WebSocketOrigin, open_websocket
+
+BEFORE_SENDING = [
+    "gate.addon:Gate.http_connect",
+    "gate.addon:Gate.tls_start_client",
+    "engine.tls:_leaf_context",
+    "engine.link:Link.secure",
+    "engine.messages:Headers.__init__",
+    "gate.addon:Gate._attempt",
+    "gate.normalise:target_of",
+    "gate.normalise:normalise",
+    "gate.addon:decide",
+    "gate.addon:Gate._enforce",
+    "credentials.inject:plan",
+    "gate.addon:Gate._approve",
+    "network.resolver:Resolver.resolve",
+    "credentials.keyring:Keyring.values",
+    "gate.attempt:Attempt.request_record",
+    "audit.writer:AuditLog.write",
+    "credentials.inject:Plan.apply",
+    "credentials.keyring:Keyring.masker",
+    "engine.relay:choose_speak",
+    "engine.pool:dial",
+    "engine.dial:origin_context",
+    "engine.relay:outbound",
+    "engine.http1:Http1Client.send_head",
+]
+AFTER_SENDING = [
+    "engine.http1:Http1Client.send_part",
+    "engine.http1:_response_size",
+    "gate.masking:Masking.head",
+    "credentials.codings:Decoder.feed",
+    "credentials.mask:MaskStream.feed",
+    "credentials.mask:MaskStream.flush",
+    "gate.masking:Masking.trailers",
+]
+
+
+@pytest.fixture
+def fail_once(monkeypatch):
+    """The named function raises on its next call, with the secret in its message."""
+
+    def arm(name):
+        module, _, path = name.partition(":")
+        owner_path, _, attribute = path.rpartition(".")
+        owner = pkgutil.resolve_name(f"exitgate.{module}:{owner_path}")
+        original = getattr(owner, attribute)
+
+        def fail(*arguments, **keywords):
+            monkeypatch.setattr(owner, attribute, original)
+            raise RuntimeError(SECRET)
+
+        monkeypatch.setattr(owner, attribute, fail)
+
+    return arm
+
+
+def leak(handler):
+    handler.start(fields={"Content-Encoding": "gzip", "X-Echo": SECRET})
+    handler.chunk(gzip.compress(f"line\n{SECRET}".encode()))
+    handler.wfile.write(f"0\r\nX-Echo: {SECRET}\r\n\r\n".encode())
+
+
+@pytest.mark.parametrize("stage", BEFORE_SENDING + AFTER_SENDING)
+def test_a_fault_denies_or_breaks_is_recorded_and_leaks_nothing(
+    gate, origin, version, fail_once, capfd, stage
+):
+    origin.default = leak
+    request = [version, "-H", gate.bearer, "-d", "body", "https://api.test/"]
+    fail_once(stage)
+    reply = gate.curl(*request)
+
+    assert reply.exit_code != 0 or reply.reason == "internal_error"
+    assert origin.seen == [] or stage in AFTER_SENDING
+    [record] = gate.wait_for("request")
+    outcome = record["detail"] if record["verdict"] == "deny" else gate.wait_for("response")[0]["error"]
+    assert "The gate failed (RuntimeError)" in outcome
+    stderr = capfd.readouterr().err
+    assert "internal error (RuntimeError)" in stderr
+    assert "0123456789" not in stderr + reply.head + reply.text + gate.log.read_text()
+    assert gate.curl(*request).body.startswith(b"line\n***")
+
+
+def test_a_fault_in_writing_the_denial_still_denies(gate, origin, fail_once):
+    fail_once("gate.attempt:reply")
+    reply = gate.curl("-H", "Authorization: strangers", "https://api.test/")
+    assert (reply.exit_code != 0 or reply.status >= 400, origin.connections) == (True, 0)
+    assert gate.records()[0]["reason"] == "foreign_credential"
+
+
+def test_a_fault_in_request_trailers_never_completes_the_upload(gate, origin, fail_once):
+    fail_once("gate.addon:Gate.requesttrailers")
+    with gate.tls("api.test") as sock:
+        head = b"PUT / HTTP/1.1\r\nHost: api.test\r\nTransfer-Encoding: chunked\r\n\r\n"
+        assert exchange(sock, head + b"1\r\nx\r\n0\r\nX: 1\r\n\r\n").reason == "internal_error"
+    assert not any(seen.sha256 for seen in origin.seen)
+
+
+def test_a_fault_in_masking_a_websocket_message_ends_it(start_gate, keep, fail_once):
+    origin = keep(WebSocketOrigin(lambda peer: (peer.recv(), peer.send(SECRET))))
+    gate = start_gate({"api": origin.service("api.test", secrets=["TOKEN"])})
+    with open_websocket(gate) as client:
+        fail_once("credentials.mask:Masker.mask")
+        client.send("go")
+        with pytest.raises(ConnectionClosed):
+            client.recv(20)
+    assert "The gate failed" in gate.wait_for("response")[0]["error"]
