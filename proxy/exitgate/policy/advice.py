@@ -1,16 +1,20 @@
 """Why a request was refused, and the policy lines that would allow it.
 
 Both reach the sandbox. They name files by base name only, and whatever the request held stays text.
+A client is told nothing of another's services but the place of a rule that stopped it.
 """
 
 import json
 import re
+from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import count
 
-from exitgate.policy.decide import Decision, Request
+from exitgate.policy.budgets import spell_expiry
+from exitgate.policy.decide import Decision, Request, decide
 from exitgate.policy.entries import HostEntry
 from exitgate.policy.hosts import Target
-from exitgate.policy.policy import Binding, Policy
+from exitgate.policy.policy import Binding, Client, Policy
 from exitgate.policy.problems import quote
 from exitgate.policy.readings import canonical, readings, spell
 from exitgate.policy.route import Route
@@ -21,42 +25,80 @@ MAX_ADVISED_PATH = 2048
 
 
 def why(request: Request, decision: Decision) -> str:
+    if decision.reason is Reason.UNKNOWN_CLIENT:
+        return "The policy names its clients, and this request is from none of them."
     if decision.service is None:
-        return _unlisted(request.target, decision.listed_as)
+        return _unlisted(request, decision.listed_as)
     service = f"service {quote(decision.service.name)}"
+    if decision.expired and decision.service.expires:
+        return f"The {service} expired {spell_expiry(decision.service.expires)}, and allows nothing now."
     if decision.reason is Reason.REQUEST_NOT_ALLOWED:
         return f"No rule of {service} allows {_named(request)}.{_reading(request, decision)}"
     rule = _cited(decision)
     verb = {"deny": "denies", "ask": "needs a person's approval for", "allow": "allows"}[decision.verdict]
-    return f"{rule} of {service} {verb} {_named(request)}.{_reading(request, decision)}"
+    owner = "that holds for every client" if decision.foreign else f"of {service}"
+    return f"{rule} {owner} {verb} {_named(request)}.{_reading(request, decision)}"
 
 
 def mend(policy: Policy, request: Request, decision: Decision) -> str:
     """Lines to merge into the policy, or "" when adding lines cannot allow this request and no more."""
     if decision.reason not in (Reason.HOST_NOT_ALLOWED, Reason.REQUEST_NOT_ALLOWED):
         return ""
+    if decision.expired:
+        return _renewal(policy, request, decision)
     target = request.target
     tcp = target.scheme == "tcp"
     on_port = [b for b in policy.bindings(target.host) if b.entry.port == target.port]
     rivals = [b for b in on_port if b.service.tcp != tcp]
-    rule = "all" if tcp else _rule_for(request)
-    if rule is None or any(b.entry.host or b.service.secrets for b in rivals):
+    allow = _allow_line(request)
+    if not allow or any(b.entry.host or b.service.secrets for b in rivals):
         return ""
-    allow = f"    allow: [{_text(rule)}]"
-    if owner := _owner([b for b in on_port if b.entry.serves(target) and not b.service.only_denies]):
+    client = policy.clients.get(request.client or "")
+    serving = [b for b in on_port if b.entry.serves(target) and not b.service.only_denies]
+    own = [b for b in serving if not client or b.service.name in client.services]
+    if owner := _owner([b for b in own if not b.service.expired(request.time)]):
         scope = "" if _is_single(owner) else ", for all of its hosts"
-        return f"services:\n  {_text(owner.service.name)}:  # add to this service{scope}\n{allow}\n"
-    entry = HostEntry(target.host, target.scheme, target.port)
-    lines = ["services:", f"  {_text(_new_name(policy, target))}:", f"    hosts: [{_text(str(entry))}]"]
-    return "\n".join([*lines, *(["    tcp: true"] if tcp else []), allow, ""])
+        return f"services:\n  {_text(owner.service.name)}:  # add to this service{scope}\n{allow}"
+    if any(b.entry.host and b.service.route != Route() for b in serving):
+        # A new service would have to repeat a route that is not this client's to see.
+        return ""
+    return _new_service(policy, target, allow, client)
 
 
-def _unlisted(target: Target, listed_as: tuple[HostEntry, ...]) -> str:
+def _new_service(policy: Policy, target: Target, allow: str, client: Client | None) -> str:
+    name, entry = _text(_new_name(policy, target)), HostEntry(target.host, target.scheme, target.port)
+    tcp = "    tcp: true\n" if target.scheme == "tcp" else ""
+    lines = f"services:\n  {name}:\n    hosts: [{_text(str(entry))}]\n{tcp}{allow}"
+    if client:
+        lines += f"clients:\n  {_text(client.name)}:  # add to this client\n    services: [{name}]\n"
+    return lines
+
+
+def _renewal(policy: Policy, request: Request, decision: Decision) -> str:
+    today = datetime.fromtimestamp(request.time or 0, UTC).date()
+    blocks = [
+        f"  {_text(service.name)}:\n    expires: {today}  # move the date to this day or a later one\n"
+        for service in decision.expired
+    ]
+    if decide(policy, replace(request, time=None)).reason is None:
+        return "services:\n" + "".join(blocks)
+    allow = _allow_line(request)
+    return allow and f"services:\n{blocks[0]}{allow}"
+
+
+def _allow_line(request: Request) -> str:
+    rule = "all" if request.target.scheme == "tcp" else _rule_for(request)
+    return f"    allow: [{_text(rule)}]\n" if rule else ""
+
+
+def _unlisted(request: Request, listed_as: tuple[HostEntry, ...]) -> str:
+    target = request.target
+    none = f"No service {f'for the client {quote(request.client)}' if request.client else 'in the policy'}"
     if not listed_as:
-        return f"No service in the policy allows the host {target.host}."
+        return f"{none} allows the host {target.host}."
     places = dict.fromkeys(f"{entry.scheme} on port {entry.port}" for entry in listed_as)
     return (
-        f"No service in the policy allows {target.host} over {target.scheme} on port {target.port}. "
+        f"{none} allows {target.host} over {target.scheme} on port {target.port}. "
         f"It is listed only for {', '.join(list(places)[:5])}."
     )
 
@@ -66,7 +108,7 @@ def _cited(decision: Decision) -> str:
     own: tuple[Rule, ...] = getattr(decision.service, decision.verdict)
     rule = next((rule for rule in decision.rules if rule in own), decision.rules[0])
     place = f" ({rule.file.name}:{rule.line})" if rule.file else ""
-    return f"The rule {quote(rule.text)}{place}"
+    return f"A rule{place}" if decision.foreign else f"The rule {quote(rule.text)}{place}"
 
 
 def _named(request: Request) -> str:

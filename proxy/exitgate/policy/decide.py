@@ -2,10 +2,11 @@
 
 Every reading of the request is judged and the strictest verdict stands. A route or a secret is used only
 when the services that own it permit every reading, so an ambiguous path cannot borrow either one.
+Another client's service, or an expired one, still restricts a request but never permits it.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from exitgate.policy.entries import HostEntry
@@ -19,6 +20,8 @@ from exitgate.policy.secrets import SecretSpec
 from exitgate.reasons import Reason
 
 __all__ = ["Decision", "Request", "decide", "is_tcp"]
+
+_UNLISTED = (Reason.HOST_NOT_ALLOWED, Reason.REQUEST_NOT_ALLOWED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,14 @@ class Decision:
     """The method and path of the reading that was denied. No path if there were too many to judge."""
     listed_as: tuple[HostEntry, ...] = ()
     """With `host_not_allowed`: the entries for this name on other ports and schemes."""
+    budgeted: tuple[Service, ...] = ()
+    """Every service that matches the target and has a `rate` or a `max_upload`."""
+    waivable: bool = False
+    """Whether report-only may let this denial through."""
+    expired: tuple[Service, ...] = ()
+    """The client's services whose expiry is behind this denial."""
+    foreign: bool = False
+    """The deciding service is not among the client's, so the client is not told about it."""
 
 
 @dataclass(slots=True)
@@ -60,13 +71,38 @@ class _Hits:
 
 
 def decide(policy: Policy, request: Request) -> Decision:
-    target = request.target
-    named = policy.bindings(target.host)
-    serving = _serving(named, target)
+    client = policy.clients.get(request.client or "")
+    if policy.clients and client is None:
+        return Decision("deny", Reason.UNKNOWN_CLIENT)
+    named = policy.bindings(request.target.host)
+    own = [b for b in named if b.service.name in client.services] if client else named
+    live = [b for b in own if not b.service.expired(request.time)]
     judge = Judge(request, (binding.service for binding in named))
-    deny, ask, allow = _hits(judge, named, serving, target)
+    weigh = partial(_decide, policy, request.target, judge, named)
+    decision = weigh(live)
+    if len(live) == len(named):
+        return decision
+    if decision.reason in _UNLISTED:
+        if decision.waivable and weigh(named).reason is None:
+            decision = replace(decision, waivable=False)
+        if len(live) < len(own):
+            decision = _with_expiry(decision, weigh(own), _serving(own, request.target), request.time)
+    if client and decision.service and decision.service.name not in client.services:
+        decision = replace(decision, foreign=True)
+    return decision
+
+
+def _decide(
+    policy: Policy, target: Target, judge: Judge, named: list[Binding], usable: list[Binding]
+) -> Decision:
+    """All of `named` restrict the request. Only those in `usable` may permit it or lend it a route."""
+    matching = serving = _serving(named, target)
+    if len(usable) < len(named):
+        kept = set(usable)
+        serving = _serving([b for b in named if b in kept or not b.entry.serves(target)], target)
+    deny, ask, allow = _hits(judge, named, matching, serving, target)
     listing = [binding for binding in serving if not binding.service.only_denies]
-    keepers = _keepers(serving) if listing else _keepers(named)
+    keepers = _keepers(matching) if listing else _keepers(named)
     decision = partial(
         Decision,
         rules=(*deny.rules, *ask.rules, *allow.rules),
@@ -74,24 +110,37 @@ def decide(policy: Policy, request: Request) -> Decision:
         guarded=tuple(policy.secrets[name] for name in sorted({n for s in keepers for n in s.secrets})),
         other_credentials=bool(keepers) and all(_lifts(judge, service) for service in keepers),
         asked=bool(ask.rules),
+        budgeted=tuple(b.service for b in matching if b.service.rate or b.service.max_upload is not None),
     )
     if deny.rules:
         binding, readings = next(iter(deny.readings.items()))
         return decision("deny", Reason.DENIED_BY_RULE, binding.service, refused=judge.first(readings))
+    unlisted = partial(decision, "deny", waivable=not ask.rules)
     if not listing:
-        elsewhere = dict.fromkeys(binding.entry for binding in named if not binding.service.only_denies)
-        return decision("deny", Reason.HOST_NOT_ALLOWED, listed_as=tuple(elsewhere))
+        elsewhere = dict.fromkeys(binding.entry for binding in usable if not binding.service.only_denies)
+        return unlisted(Reason.HOST_NOT_ALLOWED, listed_as=tuple(elsewhere))
     permits = {b: mask for b in listing if (mask := allow.readings.get(b, 0) | ask.readings.get(b, 0))}
     carrier = next((binding for binding in permits if not _uncovered(judge, binding, permits)), None)
     if carrier is None:
         refused = judge.first(_uncovered(judge, next(iter(permits), listing[0]), permits))
-        return decision("deny", Reason.REQUEST_NOT_ALLOWED, listing[0].service, refused=refused)
+        return unlisted(Reason.REQUEST_NOT_ALLOWED, listing[0].service, refused=refused)
     return decision(
         "ask" if ask.rules else "allow",
         service=next(iter(ask.readings), carrier).service,
         route=carrier.route,
         secrets=_secrets(judge, permits, carrier.route),
     )
+
+
+def _with_expiry(denial: Decision, timeless: Decision, own: list[Binding], time: float | None) -> Decision:
+    """Blames the expired services that would have permitted the request, or else listed its host."""
+    expired = [b.service for b in own if b.service.expired(time) and not b.service.only_denies]
+    if timeless.reason is None:
+        matched = set(timeless.rules)
+        expired = [service for service in expired if not matched.isdisjoint(service.allow + service.ask)]
+    elif denial.reason is not Reason.HOST_NOT_ALLOWED:
+        return denial
+    return replace(denial, service=expired[0], expired=tuple(expired)) if expired else denial
 
 
 def is_tcp(policy: Policy, host: Host, port: int) -> bool:
@@ -111,12 +160,14 @@ def _serving(named: list[Binding], target: Target) -> list[Binding]:
     return serving
 
 
-def _hits(judge: Judge, named: list[Binding], serving: list[Binding], target: Target) -> tuple[_Hits, ...]:
+def _hits(
+    judge: Judge, named: list[Binding], matching: list[Binding], serving: list[Binding], target: Target
+) -> tuple[_Hits, ...]:
     deny, ask, allow = _Hits(), _Hits(), _Hits()
     for binding in _once(b for b in named if b.service.deny and b.entry.bars(target)):
         deny.add(judge, binding, binding.service.deny)
-    asking = serving
-    if serving and target.scheme == "tcp":
+    asking = matching
+    if matching and target.scheme == "tcp":
         asking = _once(binding for binding in named if binding.entry.port == target.port)
     for binding in asking:
         ask.add(judge, binding, binding.service.ask)

@@ -131,7 +131,7 @@ class Composer:
 
     def _enter_section(self, key: str, mark: Mark) -> None:
         self._leave_secrets(mark.line + 1)
-        if key == "secrets":
+        if key in ("secrets", "clients"):
             self._secrets_line = mark.line + 1
 
     def _leave_secrets(self, next_line: int) -> None:

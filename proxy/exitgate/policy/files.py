@@ -14,6 +14,7 @@ MAX_FILES = 10_000
 class Files:
     def __init__(self, problems: Problems) -> None:
         self.named: dict[Path, None] = {}
+        """Every file that was asked for, even if it could not be read."""
         self.digest = hashlib.sha256()
         self._problems = problems
         self._bytes = 0
@@ -22,13 +23,13 @@ class Files:
 
     def read(self, path: Path, label: str, asked_at: Spot | None) -> SourceFile | None:
         """One file gives the same object under any name. None if a problem was reported."""
+        self.named[path] = None
         try:
             source = self._read(path, label, asked_at or label)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             self._problems.add(asked_at or label, f"cannot read {label[:300] if asked_at else 'it'}: {cause}")
             return None
-        self.named[path] = None
         return source
 
     def ca_file(self, text: str, spot: Spot) -> Path:

@@ -1,18 +1,18 @@
 """Services by host pattern. One host entry has one route, whichever service lets a request through."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from exitgate.policy.hosts import Host, address_of
+from exitgate.policy.parts import Located
 from exitgate.policy.policy import Binding, Service
 from exitgate.policy.problems import Problems, Spot, quote
 from exitgate.policy.route import Route
 
-type Located = tuple[Service, Spot | str]
 
-
-def build_index(services: list[Located], problems: Problems) -> dict[str, tuple[Binding, ...]]:
+def build_index(services: Sequence[Located], problems: Problems) -> dict[str, tuple[Binding, ...]]:
     by_pattern: defaultdict[str, list[Binding]] = defaultdict(list)
     for service, _ in sorted(services, key=lambda located: located[0].name):
         for entry in service.hosts:

@@ -1,21 +1,26 @@
 """From files and `--allow` to a Policy. Loading reads no secret and uses no network."""
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from exitgate.policy.entries import HostEntry, parse_entry
 from exitgate.policy.files import Files
 from exitgate.policy.hosts import BadHost, Host, address_of
-from exitgate.policy.index import Located, build_index
-from exitgate.policy.policy import Policy, PolicyTest, Service
+from exitgate.policy.index import build_index
+from exitgate.policy.parts import Parts
+from exitgate.policy.policy import Policy, Service
 from exitgate.policy.problems import PolicyError, Problems
 from exitgate.policy.route import Route
 from exitgate.policy.rules import Rule
-from exitgate.policy.secrets import SecretSpec
 
-__all__ = ["ALLOW_SERVICE", "PolicyError", "load_policy"]
+if TYPE_CHECKING:
+    from exitgate.policy.read import Reader
+
+__all__ = ["ALLOW_SERVICE", "PolicyError", "load_policy", "load_with"]
 
 ALLOW_SERVICE = "--allow"
 """No service in a file can have this name."""
@@ -23,31 +28,41 @@ ALLOW_SERVICE = "--allow"
 
 def load_policy(path: Path | None, allow: Sequence[str] = (), route: Route | None = None) -> Policy:
     """Raises PolicyError with every problem that was found. `route` is that of the hosts in `allow`."""
+    return load_with(None if path is None else lambda reader: reader.read(path), allow, route)
+
+
+def load_with(
+    read: "Callable[[Reader], Parts] | None", allow: Sequence[str] = (), route: Route | None = None
+) -> Policy:
+    problems = Problems()
+    files = Files(problems)
     # Nearly all that a load allocates stays alive: collecting meanwhile only adds a quarter to its time.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return _load(path, allow, route or Route())
+        parts = read(_reader(files, problems)) if read else Parts()
+        return _assemble(parts, allow, route or Route(), files, problems)
+    except PolicyError as error:
+        error.files = tuple(files.named)
+        raise
     finally:
         if collecting:
             gc.enable()
 
 
-def _load(path: Path | None, allow: Sequence[str], route: Route) -> Policy:
-    problems = Problems()
-    files = Files(problems)
-    secrets: list[SecretSpec] = []
-    services: list[Located] = []
-    tests: list[PolicyTest] = []
-    if path is not None:
-        # Here, so that `--allow` alone does not pay for importing PyYAML.
-        from exitgate.policy.read import Reader
+def _reader(files: Files, problems: Problems) -> "Reader":
+    # Here, so that `--allow` alone does not pay for importing PyYAML.
+    from exitgate.policy.read import Reader
 
-        secrets, in_files, tests = Reader(files, problems).read(path)
-        services += in_files
+    return Reader(files, problems)
+
+
+def _assemble(parts: Parts, allow: Sequence[str], route: Route, files: Files, problems: Problems) -> Policy:
+    secrets, services, clients, tests = parts
     if allow:
         service = _allow_service(allow, route, problems)
-        services.append((service, ALLOW_SERVICE))
+        services = [*services, (service, ALLOW_SERVICE)]
+        clients = [replace(client, services=client.services | {ALLOW_SERVICE}) for client in clients]
         words = sorted(map(str, (*service.hosts, *route.private)))
         files.digest.update(" ".join([ALLOW_SERVICE, *words]).encode())
     index = build_index(services, problems)
@@ -57,6 +72,7 @@ def _load(path: Path | None, allow: Sequence[str], route: Route) -> Policy:
     return Policy(
         secrets=MappingProxyType({spec.name: spec for spec in secrets}),
         services=MappingProxyType({service.name: service for service, _ in services}),
+        clients=MappingProxyType({client.name: client for client in clients}),
         hash=files.digest.hexdigest(),
         files=tuple(files.named),
         ports=frozenset(entry.port for entry in entries),

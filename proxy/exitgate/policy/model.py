@@ -1,58 +1,116 @@
 """The shape of a policy file: its keys and their types. What the text in them means is checked elsewhere.
 
-pydantic can describe these types as a JSON Schema. Loading does not go through it, because importing it
-would take longer than all the rest of a sandbox's start.
+The loader checks shapes against these types, and the JSON Schema is derived from them and their notes.
 """
 
 import re
 from functools import cache
-from typing import Any, Literal, Required, TypedDict, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    Required,
+    TypedDict,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+)
 
 from exitgate.policy.nodes import Map, Node, Seq
 from exitgate.policy.problems import Problems, nearest, quote
 
 Texts = str | list[str]
 
+_Env = Annotated[str, "The name of the gate's environment variable that holds the value."]
+_File = Annotated[str, "The file that holds the value, relative to this one."]
+_Version = Annotated[Literal[1], "The version of the format."]
+
 SecretModel = TypedDict(
     "SecretModel",
-    {"env": str, "file": str, "in": Texts, "prefix": str, "length": int, "placeholder": str},
+    {
+        "env": _Env,
+        "file": _File,
+        "in": Annotated[
+            Texts, "Where the placeholder is replaced: header:NAME, query:NAME, path, body:FIELD."
+        ],
+        "prefix": Annotated[str, "How the placeholder starts, for clients that check a token's shape."],
+        "length": Annotated[int, "The placeholder's length, prefix included."],
+        "placeholder": Annotated[str, "A fixed placeholder. Not with `prefix`, `length` or `clients`."],
+    },
     total=False,
 )
 
 
-class ServiceModel(TypedDict, total=False):
-    hosts: Required[Texts]
-    allow: Texts
-    ask: Texts
-    deny: Texts
-    secrets: Texts
-    other_credentials: Texts
-    private: Texts
-    ca_file: str
-    connect_to: str
-    encoded_slash: Literal["literal"]
-    tcp: bool
+class SourceModel(TypedDict, total=False):
+    env: _Env
+    file: _File
+
+
+class PresetServiceModel(TypedDict, total=False):
+    hosts: Annotated[Texts, 'a.example, "*.a.example", a.example:8443 or http://a.example.']
+    allow: Annotated[Texts, "What may pass: `all`, `read` or `[METHOD[,METHOD]] /path`, with * and **."]
+    ask: Annotated[Texts, "Rules for requests that need a person's approval. They win over `allow`."]
+    deny: Annotated[Texts, "Rules for requests that are refused, whatever any service allows."]
+    other_credentials: Annotated[Texts, "Rules for requests that may carry a credential of their own."]
+    encoded_slash: Annotated[Literal["literal"], "The origin keeps %2f inside a segment, as GitLab does."]
+
+
+class ServiceModel(PresetServiceModel, total=False):
+    preset: Annotated[str, "NAME@VERSION. The service's `hosts` replace the preset's, and its rules add."]
+    secrets: Annotated[Texts, "The secrets that may go on requests that this service allows or asks for."]
+    private: Annotated[Texts, "Non-public addresses and ranges that the hosts may resolve to."]
+    ca_file: Annotated[str, "PEM certificates trusted for these hosts, beside the system's roots."]
+    connect_to: Annotated[str, "HOST:PORT to dial in place of the host."]
+    tcp: Annotated[bool, "Relay raw tunnels to these HOST:PORT entries, without inspection."]
+    rate: Annotated[str, "The most requests in a period, as in 100/min, 5/s, 1000/hour or 5000/day."]
+    max_upload: Annotated[str, "The largest body of a request, as in 1MB, 512kB, 1MiB or 0."]
+    expires: Annotated[str, "The last day on which the service holds, in UTC, as in 2030-12-31; or a time."]
+
+
+class ClientModel(TypedDict):
+    token: Annotated[SourceModel, "Where the gate reads the password of this client's proxy credentials."]
+    services: Annotated[Texts, "The services that permit this client's requests and give it secrets."]
 
 
 class ExpectationModel(TypedDict, total=False):
-    request: Required[str]
-    expect: Required[Literal["allow", "ask", "deny"]]
-    service: str
-    secrets: Texts
+    request: Required[Annotated[str, "METHOD URL, or CONNECT HOST:PORT for a raw tunnel."]]
+    expect: Required[Annotated[Literal["allow", "ask", "deny"], "The verdict."]]
+    client: Annotated[str, "The client that makes the request."]
+    service: Annotated[str, "The deciding service."]
+    secrets: Annotated[Texts, "Exactly the secrets that may go on the request."]
+    reason: Annotated[
+        Literal[
+            "unknown_client", "denied_by_rule", "host_not_allowed", "request_not_allowed", "private_address"
+        ],
+        "The reason for a denial.",
+    ]
 
 
 class PolicyModel(TypedDict, total=False):
-    version: Required[Literal[1]]
-    include: Texts
-    secrets: dict[str, SecretModel]
-    services: dict[str, ServiceModel]
+    version: Required[_Version]
+    include: Annotated[Texts, "More policy files, relative to this one."]
+    secrets: Annotated[dict[str, SecretModel], "By the name of the variable that holds the placeholder."]
+    services: Annotated[dict[str, ServiceModel], "What may be reached, by name. All else is denied."]
+    clients: Annotated[dict[str, ClientModel], "Who may use a shared gate, by proxy user name."]
+    tests: Annotated[list[ExpectationModel], "Requests and their verdicts, which `exitgate check` runs."]
+
+
+class PresetModel(TypedDict, total=False):
+    version: Required[_Version]
+    description: Required[str]
+    service: Required[PresetServiceModel]
     tests: list[ExpectationModel]
 
 
 TRUE = ("true", "yes", "on")
 _FALSE = ("false", "no", "off")
 _QUOTES = "put it in quotes if it holds `: ` or starts with [ or {"
-_ADD = {"version": ": start the file with `version: 1`", "hosts": ": add `hosts: [example.com]`"}
+_ADD = {
+    "version": ": start the file with `version: 1`",
+    "token": ": add `token: {env: VARIABLE}`",
+    "services": ": list those that this client may use",
+}
 
 
 def check_shape(model: Any, node: Node, problems: Problems) -> bool:
@@ -69,10 +127,15 @@ def check_shape(model: Any, node: Node, problems: Problems) -> bool:
             sound = _wrong(key, node[key], expected, model, problems) and sound
     for key in model.__required_keys__:
         if key not in node.value:
-            sound = False
-            if not any(nearest(typed, [key]) for typed in node.value if typed not in types):
-                problems.add(node.key_spot, f"`{key}` is missing{_ADD.get(key, '')}")
+            sound = missing(key, model, node, problems, _ADD.get(key, ""))
     return sound
+
+
+def missing(key: str, model: Any, node: Node, problems: Problems, mend: str) -> bool:
+    """Reports a missing key, unless a misspelling of it has an error of its own."""
+    if not any(nearest(typed, [key]) for typed, _ in node.entries() if typed not in _types(model)):
+        problems.add(node.key_spot, f"`{key}` is missing{mend}")
+    return False
 
 
 @cache
@@ -91,6 +154,8 @@ def _mismatch(value: object, kind: Any) -> str | None:
         return None if fits else f"text or a list of text ({_QUOTES})"
     if kind is str:
         return None if type(value) is str else f"one piece of text ({_QUOTES})"
+    if is_typeddict(kind):
+        return None if type(value) is Map else f"a mapping, with keys from: {_keys(kind)}"
     if get_origin(kind) is dict:
         return None if type(value) is Map else "a mapping, with a `name:` on each indented line"
     if get_origin(kind) is list:

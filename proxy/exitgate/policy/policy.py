@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+from exitgate.policy.budgets import Rate
 from exitgate.policy.entries import HostEntry, patterns_of
 from exitgate.policy.hosts import Host
 from exitgate.policy.request import Request
 from exitgate.policy.route import Route
 from exitgate.policy.rules import Rule
-from exitgate.policy.secrets import SecretSpec
+from exitgate.policy.secrets import SecretSpec, Source
+from exitgate.reasons import Reason
 
 type Verdict = Literal["allow", "ask", "deny"]
 
@@ -30,10 +33,26 @@ class Service:
     file: Path | None = None
     """None for `--allow`."""
     line: int = 0
+    rate: Rate | None = None
+    max_upload: int | None = None
+    """Bytes in one request."""
+    expires: datetime | None = None
+    """The first moment at which it no longer holds."""
+    preset: str | None = None
+
+    def expired(self, time: float | None) -> bool:
+        return self.expires is not None and time is not None and time >= self.expires.timestamp()
 
     @property
     def only_denies(self) -> bool:
         return bool(self.deny) and not (self.allow or self.ask)
+
+
+@dataclass(frozen=True, slots=True)
+class Client:
+    name: str
+    token: Source
+    services: frozenset[str]
 
 
 @dataclass(slots=True, eq=False)
@@ -56,15 +75,18 @@ class PolicyTest:
     secrets: frozenset[str] | None
     file: Path
     line: int
+    reason: Reason | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Policy:
     secrets: Mapping[str, SecretSpec]
     services: Mapping[str, Service]
+    clients: Mapping[str, Client]
+    """With none, a request's client does not matter."""
     hash: str
     files: tuple[Path, ...]
-    """The policy, its includes and its CA files: absolute, as named, with symlinks not resolved."""
+    """The policy, its includes, presets and CA files: absolute, as named, with symlinks not resolved."""
     ports: frozenset[int]
     loopback_targets: frozenset[tuple[Host, int]]
     tests: tuple[PolicyTest, ...]

@@ -67,6 +67,9 @@ class Problem:
 
 
 class PolicyError(UserError):
+    files: tuple[Path, ...] = ()
+    """Every file that the load read or tried to read."""
+
     def __init__(self, problems: Sequence[Problem], *, more: bool = False) -> None:
         self.problems = tuple(problems)
         ending = [f"stopped after {len(problems)} errors"] if more else []

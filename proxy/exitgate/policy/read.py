@@ -1,21 +1,26 @@
-"""A policy file and its includes, read into services, secrets and tests, with every problem reported."""
+"""A policy file and its includes, read into its parts, with every problem reported."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from exitgate.policy.document import Composer
+from exitgate.policy.entries import HostEntry
 from exitgate.policy.files import Files, beside, expand
-from exitgate.policy.model import ExpectationModel, PolicyModel, check_shape
+from exitgate.policy.model import PolicyModel, check_shape
 from exitgate.policy.nodes import Map, Node
-from exitgate.policy.policy import PolicyTest, Service, Verdict
+from exitgate.policy.parts import Parts
+from exitgate.policy.presets import MADE_UP_HOST
 from exitgate.policy.problems import Problems, SourceFile, Spot, nearest, quote
+from exitgate.policy.read_clients import read_clients
+from exitgate.policy.read_presets import Presets
 from exitgate.policy.read_secrets import check_placeholders, read_secret
-from exitgate.policy.read_services import read_service
-from exitgate.policy.request import parse_request
-from exitgate.policy.secrets import SecretSpec
+from exitgate.policy.read_services import build_service, read_service
+from exitgate.policy.read_tests import read_test
+from exitgate.reasons import Reason
 
 MAX_INCLUDE_DEPTH = 32
+_NO_CLIENTS = "`clients` is empty: name a client, or remove the key to let anyone use every service"
 
 
 class Reader:
@@ -26,11 +31,13 @@ class Reader:
         self._seen: set[SourceFile] = set()
         self._secrets: dict[str, Node] = {}
         self._services: dict[str, Node] = {}
+        self._clients: dict[str, Node] = {}
+        self._presets = Presets(files, problems)
         self._tests: list[Node] = []
         self._complete = True
         """False once a part could not be read: a name that seems unknown or unused may be there."""
 
-    def read(self, path: Path) -> tuple[list[SecretSpec], list[tuple[Service, Spot]], list[PolicyTest]]:
+    def read(self, path: Path) -> Parts:
         self._gather(self._files.read(expand(path).absolute(), str(path), None), ())
         secrets = [
             (spec, node["placeholder"].spot)
@@ -41,12 +48,23 @@ class Reader:
         services = [
             (service, node.key_spot)
             for name, node in self._services.items()
-            if (service := read_service(name, node, self._files, self._problems))
+            if (service := read_service(name, node, self._files, self._presets, self._problems))
         ]
-        tests = [test for node in self._tests if (test := self._test(node))]
+        clients = read_clients(self._clients, secrets, self._problems)
+        tests = [test for node in self._tests if (test := read_test(node, self._problems))]
         if self._complete:
             self._check_names()
-        return [spec for spec, _ in secrets], services, tests
+        return Parts([spec for spec, _ in secrets], services, clients, tests)
+
+    def read_preset(self, name: str) -> Parts:
+        if (preset := self._presets.get(name, "preset")) is None:
+            return Parts()
+        origin = f"https://{MADE_UP_HOST}"
+        tests = [t for node in preset.root["tests"].items() if (t := read_test(node, self._problems, origin))]
+        service = build_service(name.partition("@")[0], preset.service, None, self._files, self._problems)
+        targets = dict.fromkeys(test.request.target for test in tests)
+        hosts = service.hosts or tuple(HostEntry(t.host, t.scheme, t.port) for t in targets)
+        return Parts(services=[(replace(service, hosts=hosts, preset=name), name)], tests=tests)
 
     def _gather(self, source: SourceFile | None, including: tuple[SourceFile, ...]) -> None:
         if source in self._seen:
@@ -57,7 +75,10 @@ class Reader:
             return
         for text, mark in root.texts("include"):
             self._include(text, root.at(mark), (*including, source))
-        for section, known in (("secrets", self._secrets), ("services", self._services)):
+        if "clients" in root and not root["clients"].value:
+            self._problems.add(root["clients"].key_spot, _NO_CLIENTS)
+        sections = {"secrets": self._secrets, "services": self._services, "clients": self._clients}
+        for section, known in sections.items():
             for name, node in root[section].entries():
                 if (first := known.setdefault(name, node)) is not node:
                     self._problems.add(node.key_spot, f"{quote(name)} is already defined at {first.key_spot}")
@@ -90,25 +111,9 @@ class Reader:
             # A misspelt or malformed section goes unread.
             keys = [key for key in root.value if not key.startswith("x-")]
             self._complete &= all(key in PolicyModel.__annotations__ for key in keys) and all(
-                isinstance(root[key].value, Map | None) for key in ("secrets", "services")
+                isinstance(root[key].value, Map | None) for key in ("secrets", "services", "clients")
             )
         return root if root.text("version") in ("1", None) else None
-
-    def _test(self, node: Node) -> PolicyTest | None:
-        if not check_shape(ExpectationModel, node, self._problems):
-            return None
-        text = node.text("request") or ""
-        method, url = [*text.split(maxsplit=1), "", ""][:2]
-        try:
-            request = parse_request(method, url.strip())
-        except ValueError as error:
-            self._problems.add(node["request"].spot, str(error))
-            return None
-        expect = cast("Verdict", str(node.text("expect")).lower())
-        secrets = frozenset(name for name, _ in node.texts("secrets")) if "secrets" in node else None
-        return PolicyTest(
-            text, request, expect, node.text("service"), secrets, node.source.path, node.spot.line
-        )
 
     def _check_names(self) -> None:
         listed = set()
@@ -120,6 +125,10 @@ class Reader:
         for node in self._tests:
             self._known(node, "secrets", self._secrets)
             self._known(node, "service", self._services)
+            if (node.text("reason") or "").lower() != Reason.UNKNOWN_CLIENT:
+                self._known(node, "client", self._clients)
+        for node in self._clients.values():
+            self._known(node, "services", self._services)
         for name, node in self._secrets.items():
             if name not in listed:
                 message = (

@@ -49,7 +49,7 @@ def read_secret(name: str, node: Node, problems: Problems) -> SecretSpec | None:
     for key, message in _placeholder_problems(prefix, length, placeholder):
         problems.add(node[key].spot, message)
     places = _places(node, problems) if "in" in node else DEFAULT_PLACES
-    source = _source(node, problems)
+    source = read_source(node, "a secret", problems)
     return None if source is None else SecretSpec(name, source, places, prefix, length, placeholder)
 
 
@@ -72,12 +72,12 @@ def _pasted(node: Node) -> Node | None:
     return None
 
 
-def _source(node: Node, problems: Problems) -> Source | None:
+def read_source(node: Node, what: str, problems: Problems) -> Source | None:
     env, file = node.text("env"), node.text("file")
     if file and env is None:
         return FileSource(beside(node.spot, file))
     if env is None or file is not None:
-        problems.add(node.key_spot, "a secret needs exactly one source: `env: VARIABLE` or `file: PATH`")
+        problems.add(node.key_spot, f"{what} needs exactly one source: `env: VARIABLE` or `file: PATH`")
     elif not re.fullmatch(_VARIABLE, env):
         node["env"].spot.keep_private()
         problems.add(

@@ -1,52 +1,95 @@
 """The `services` section. Each piece of text is checked even when another is wrong, to report them all."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ipaddress import IPv4Network, IPv6Network, ip_interface
 
+from exitgate.policy.budgets import parse_expiry, parse_rate, parse_size
 from exitgate.policy.entries import HostEntry, parse_entry
 from exitgate.policy.files import Files
 from exitgate.policy.hosts import BadHost, parse_authority
-from exitgate.policy.model import TRUE, ServiceModel, check_shape
-from exitgate.policy.nodes import Node
+from exitgate.policy.model import TRUE, ServiceModel, check_shape, missing
+from exitgate.policy.nodes import Map, Node
 from exitgate.policy.policy import Service
 from exitgate.policy.problems import Problems, Spot
+from exitgate.policy.read_presets import Preset, Presets
 from exitgate.policy.route import Route
 from exitgate.policy.rules import Kind, Rule, parse_rule
 
 MAX_NAME = 100
 _VERDICTS: tuple[Kind, ...] = ("allow", "ask", "deny")
+_KINDS: tuple[Kind, ...] = (*_VERDICTS, "other_credentials")
 _DIRECT = Route()
 
 
-def read_service(name: str, node: Node, files: Files, problems: Problems) -> Service | None:
+def read_service(name: str, node: Node, files: Files, presets: Presets, problems: Problems) -> Service | None:
     if not (0 < len(name) <= MAX_NAME and name.isprintable()) or name.startswith("-"):
         problems.add(node.key_spot, f"a service's name has 1 to {MAX_NAME} printable characters, no - first")
     sound = check_shape(ServiceModel, node, problems)
+    if type(keys := node.value) is not Map:
+        return None
+    preset = presets.get(text, node["preset"].spot) if (text := node.text("preset")) is not None else None
+    if "hosts" not in keys and (preset or "preset" not in keys):
+        sound &= _borrows_hosts(node, preset, problems)
+    service = build_service(name, node, preset, files, problems)
+    return service if sound else None
+
+
+def build_service(name: str, node: Node, preset: Preset | None, files: Files, problems: Problems) -> Service:
     tcp = (node.text("tcp") or "").lower() in TRUE
-    literal = "encoded_slash" in node
+    literal = "encoded_slash" in node or (preset is not None and "encoded_slash" in preset.service)
     secrets = tuple({secret: None for secret, _ in node.texts("secrets")})
     file, line = node.source.path, node.key_mark.line + 1
-    allow = _rules(node, "allow", literal, problems)
+    rules = {kind: _rules(node, kind, literal, problems) for kind in _KINDS if kind in node}
+    if preset:
+        rules = {
+            kind: rules.get(kind, ()) + _preset_rules(preset, kind, literal, problems) for kind in _KINDS
+        }
     if tcp:
         for key, message in _tcp_conflicts(node):
             problems.add(node[key].key_spot, message)
         if not any(kind in node for kind in _VERDICTS):
-            allow = (Rule("all", "allow", file, line),)
-    service = Service(
+            rules["allow"] = (Rule("all", "allow", file, line),)
+    return Service(
         name,
-        hosts=_hosts(node, tcp, bool(secrets), problems),
-        allow=allow,
-        ask=_rules(node, "ask", literal, problems),
-        deny=_rules(node, "deny", literal, problems),
+        hosts=_hosts(
+            preset.service if preset and "hosts" not in node else node, tcp, bool(secrets), problems
+        ),
+        allow=rules.get("allow", ()),
+        ask=rules.get("ask", ()),
+        deny=rules.get("deny", ()),
         secrets=secrets,
-        other_credentials=_rules(node, "other_credentials", literal, problems),
+        other_credentials=rules.get("other_credentials", ()),
         route=_route(node, files, problems),
         tcp=tcp,
         literal_slash=literal,
         file=file,
         line=line,
+        rate=_parsed(node, "rate", parse_rate, problems),
+        max_upload=_parsed(node, "max_upload", parse_size, problems),
+        expires=_parsed(node, "expires", parse_expiry, problems),
+        preset=preset.name if preset else None,
     )
-    return service if sound else None
+
+
+def _borrows_hosts(node: Node, preset: Preset | None, problems: Problems) -> bool:
+    if preset and "hosts" in preset.service:
+        return True
+    mend = f"{preset.name} names no hosts, so add those of your registry or mirror" if preset else ""
+    return missing("hosts", ServiceModel, node, problems, f": {mend or 'add `hosts: [example.com]`'}")
+
+
+def _parsed[T](node: Node, key: str, parse: Callable[[str], T], problems: Problems) -> T | None:
+    try:
+        return None if (text := node.text(key)) is None else parse(text)
+    except ValueError as error:
+        problems.add(node[key].spot, str(error))
+        return None
+
+
+def _preset_rules(preset: Preset, kind: Kind, literal_slash: bool, problems: Problems) -> tuple[Rule, ...]:
+    if (kind, literal_slash) not in preset.rules:
+        preset.rules[kind, literal_slash] = _rules(preset.service, kind, literal_slash, problems)
+    return preset.rules[kind, literal_slash]
 
 
 def _hosts(node: Node, tcp: bool, has_secrets: bool, problems: Problems) -> tuple[HostEntry, ...]:
@@ -80,7 +123,7 @@ def _rules(node: Node, kind: Kind, literal_slash: bool, problems: Problems) -> t
 
 def _tcp_conflicts(node: Node) -> Iterator[tuple[str, str]]:
     blind = "the gate cannot see inside a raw tunnel, so with `tcp: true`"
-    for key in ("secrets", "other_credentials", "ca_file", "encoded_slash"):
+    for key in ("secrets", "other_credentials", "ca_file", "encoded_slash", "preset"):
         if node[key].value:
             yield key, f"{blind} there can be no `{key}`"
     for kind in _VERDICTS:

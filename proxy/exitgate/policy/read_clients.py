@@ -1,0 +1,52 @@
+"""The `clients` section. A token may have been pasted anywhere in it, so no message quotes a value."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from exitgate.policy.model import ClientModel, SourceModel, check_shape
+from exitgate.policy.nodes import Map, Node
+from exitgate.policy.policy import Client
+from exitgate.policy.problems import Problems, Spot
+from exitgate.policy.read_secrets import read_source
+from exitgate.policy.secrets import SecretSpec
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
+_NO_VALUES = "a policy never holds a token's value: write `token: {env: VARIABLE}` or `token: {file: PATH}`"
+
+
+def read_clients(
+    nodes: Mapping[str, Node], secrets: Iterable[tuple[SecretSpec, Spot]], problems: Problems
+) -> list[Client]:
+    if not nodes:
+        return []
+    holders = {}
+    for spec, spot in secrets:
+        holders[spec.source] = f"the secret {spec.name}, which a client must not hold"
+        if spec.placeholder:
+            problems.add(spot, "each client gets placeholders of its own: remove `placeholder`, or `clients`")
+    clients = [client for name, node in nodes.items() if (client := _client(name, node, problems))]
+    for client in clients:
+        if holder := holders.get(client.token):
+            message = f"this token has the same source as {holder}: give it one of its own"
+            problems.add(nodes[client.name]["token"].key_spot, message)
+        holders.setdefault(client.token, f"that of {client.name}, so each could pose as the other")
+    return clients
+
+
+def _client(name: str, node: Node, problems: Problems) -> Client | None:
+    if not re.fullmatch(_NAME, name):
+        problems.add(
+            node.key_spot,
+            "a client's name goes in a proxy URL: use 1 to 64 letters, digits and . _ -, "
+            "starting with a letter or digit",
+        )
+    token = node["token"]
+    if "token" in node and not (type(token.value) is Map and all(token.value.values())):
+        token.spot.keep_private()
+        problems.add(token.key_spot, _NO_VALUES)
+        return None
+    if not (check_shape(ClientModel, node, problems) and check_shape(SourceModel, token, problems)):
+        return None
+    source = read_source(token, "a token", problems)
+    services = frozenset(service for service, _ in node.texts("services"))
+    return None if source is None else Client(name, source, services)

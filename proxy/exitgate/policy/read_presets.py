@@ -1,0 +1,55 @@
+"""Preset files, each read once however many services use it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from exitgate.policy import presets
+from exitgate.policy.document import Composer
+from exitgate.policy.files import Files
+from exitgate.policy.model import PresetModel, PresetServiceModel, check_shape
+from exitgate.policy.nodes import Node
+from exitgate.policy.problems import Problems, Spot, nearest, quote
+from exitgate.policy.rules import Kind, Rule
+
+
+@dataclass(slots=True)
+class Preset:
+    name: str
+    root: Node
+    service: Node
+    rules: dict[tuple[Kind, bool], tuple[Rule, ...]] = field(default_factory=dict)
+    """Those parsed so far, by kind and by whether an encoded slash is literal."""
+
+
+class Presets:
+    def __init__(self, files: Files, problems: Problems) -> None:
+        self._files = files
+        self._problems = problems
+        self._read: dict[str, Preset | None] = {}
+
+    def get(self, name: str, asked_at: Spot | str) -> Preset | None:
+        """None if a problem was reported."""
+        if name not in self._names:
+            self._problems.add(asked_at, self._unknown(name))
+            return None
+        if name not in self._read:
+            self._read[name] = self._load(name)
+        return self._read[name]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return presets.available()
+
+    def _load(self, name: str) -> Preset | None:
+        source = self._files.read(presets.directory() / f"{name}.yaml", f"{name}.yaml", None)
+        root = Composer(source, self._problems, 0).read() if source else None
+        if root is None or not check_shape(PresetModel, root, self._problems):
+            return None
+        sound = check_shape(PresetServiceModel, root["service"], self._problems)
+        return Preset(name, root, root["service"]) if sound else None
+
+    def _unknown(self, name: str) -> str:
+        listing = f"The presets are {', '.join(self._names)}"
+        if versions := [known for known in self._names if known.partition("@")[0] == name]:
+            return f"a preset is named with its version: write `preset: {versions[-1]}`. {listing}"
+        return f"unknown preset {quote(name)}{nearest(name, self._names) or '.'} {listing}"
