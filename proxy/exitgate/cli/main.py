@@ -8,7 +8,7 @@ import click
 from exitgate import __version__
 from exitgate.errors import StartError, UserError
 
-COMMANDS = ("run", "serve", "env", "doctor", "audit")
+COMMANDS = ("run", "serve", "env", "doctor", "check", "explain", "schema", "audit")
 
 
 class Commands(click.Group):

@@ -104,7 +104,7 @@ class PresetModel(TypedDict, total=False):
 
 
 TRUE = ("true", "yes", "on")
-_FALSE = ("false", "no", "off")
+FALSE = ("false", "no", "off")
 _QUOTES = "put it in quotes if it holds `: ` or starts with [ or {"
 _ADD = {
     "version": ": start the file with `version: 1`",
@@ -164,7 +164,7 @@ def _mismatch(value: object, kind: Any) -> str | None:
     if kind is int:
         return None if re.fullmatch("[0-9]{1,9}", word) else "a whole number"
     if kind is bool:
-        return None if word in TRUE + _FALSE else "true or false"
+        return None if word in TRUE + FALSE else "true or false"
     choices = [str(choice) for choice in get_args(kind)]
     return None if word in choices else " or ".join(choices)
 

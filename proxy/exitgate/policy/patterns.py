@@ -8,6 +8,8 @@ from exitgate.policy.readings import fold_case
 
 STAR = "\u0100"
 """Stands for a rule's `*`. It is outside latin-1, so no path can hold it and a literal star stays literal."""
+ANY_SEGMENTS = STAR * 2
+"""Only `**` matches this segment, so a pattern matches a rule's path only if it covers all of it."""
 
 type Glob = str | tuple[str, ...]
 """One segment: its text, or the pieces of text round its stars."""
@@ -27,7 +29,7 @@ class PathPattern:
     def compile(cls, path: str, *, broad: bool) -> Self:
         runs: list[list[Glob]] = [[]]
         for segment in (path.removesuffix("/") if broad else path).split("/"):
-            if segment == STAR * 2:
+            if segment == ANY_SEGMENTS:
                 runs.append([])
             elif STAR in segment:
                 pieces = segment.split(STAR)
@@ -61,6 +63,8 @@ class PathPattern:
             if isinstance(glob, str):
                 if glob != segment:
                     return False
+            elif segment == ANY_SEGMENTS:
+                return False
             elif glob == _LONE_STAR:
                 if not (segment or self.broad):
                     return False

@@ -1,5 +1,6 @@
 """The presets that ship with exitgate. A name is looked up among them, and never used as a path."""
 
+from functools import cache
 from pathlib import Path
 
 from exitgate.policy.policy import Policy
@@ -7,6 +8,7 @@ from exitgate.policy.policy import Policy
 MADE_UP_HOST = "mirror.example"
 
 
+@cache
 def directory() -> Path:
     return (Path(__file__).parent.parent / "presets").resolve()
 

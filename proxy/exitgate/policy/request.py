@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote_plus
 
+from exitgate.limits import HEAD_BYTES
 from exitgate.policy.hosts import Scheme, Target, parse_authority
 
 _URL = re.compile(r"(?:([A-Za-z]+)://)?([^/?#]*)([^?#]*)(?:\?([^#]*))?(?:#.*)?")
@@ -39,6 +40,8 @@ def parse_request(method: str, url: str) -> Request:
     match = _URL.fullmatch(url)
     if match is None or not re.fullmatch(r"[A-Za-z-]+", method):
         raise ValueError("a request is METHOD URL, as in GET https://example.com/path")
+    if len(method) + len(url) > HEAD_BYTES:
+        raise ValueError(f"the gate refuses a URL of over {HEAD_BYTES // 1024} kB, as too_large")
     scheme, authority, path, query = match.groups("")
     method, scheme = method.upper(), scheme.lower()
     if method == "CONNECT" or scheme == "tcp":

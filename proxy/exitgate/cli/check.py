@@ -1,0 +1,44 @@
+"""`exitgate check`: validates policies, runs their tests and warns of risks. It reads no secret."""
+
+import time
+from pathlib import Path
+
+import click
+
+from exitgate.cli import options
+from exitgate.policy.load import PolicyError, load_policy
+from exitgate.policy.proofs import failures
+from exitgate.policy.risks import warnings
+from exitgate.review.wording import count
+from exitgate.terminal import inert
+
+
+@click.command()
+@click.argument(
+    "files", nargs=-1, required=True, metavar="FILE...", type=click.Path(readable=False, path_type=Path)
+)
+@options.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+def check(files: tuple[Path, ...], strict: bool) -> None:
+    """Validate policies, run their tests and warn of risks.
+
+    Exits 0 if all are sound, 1 if a test fails, and 2 if one is invalid.
+    """
+    raise SystemExit(max(_check(file, strict) for file in files))
+
+
+def _check(file: Path, strict: bool) -> int:
+    try:
+        policy = load_policy(file)
+    except PolicyError as error:
+        click.echo(str(error), err=True)
+        return 2
+    now = time.time()
+    failed, warned = list(failures(policy, now)), warnings(policy, now)
+    for finding in (*warned, *failed):
+        click.echo(str(finding))
+    status = int(bool(failed or (strict and warned)))
+    total = len(policy.tests)
+    tests = f"{total - len(failed):,} of {count(total, 'test')} passed" if total else "no tests"
+    parts = [count(len(policy.services), "service"), tests, count(len(warned), "warning")]
+    click.echo(f"{inert(str(file))}: {'failed' if status else 'ok'}: {', '.join(parts)}")
+    return status

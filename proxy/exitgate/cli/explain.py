@@ -1,0 +1,39 @@
+"""`exitgate explain`: what the gate would do with one request. It reads no secret and sends nothing."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from exitgate.cli import options
+from exitgate.policy.explanation import as_text, facts
+from exitgate.policy.load import load_policy
+from exitgate.policy.outcome import foresee
+from exitgate.policy.request import parse_request
+
+
+@click.command()
+@options.policy()
+@options.client
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.argument("method")
+@click.argument("url")
+def explain(policy_file: Path, client: str | None, as_json: bool, method: str, url: str) -> None:
+    """Show the verdict on a request, and the rules behind it.
+
+    A WebSocket is GET wss://HOST/PATH, and a raw tunnel is CONNECT HOST:PORT. Exits 0 if the request is
+    allowed, and 1 if it is denied or needs approval.
+    """
+    try:
+        request = parse_request(method, url.strip())
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    policy = load_policy(policy_file)
+    if client is not None and not policy.clients:
+        raise click.UsageError("this policy has no `clients`: leave out --client")
+    outcome = foresee(policy, replace(request, client=client, time=time.time()))
+    told = facts(policy, outcome)
+    click.echo(json.dumps(told) if as_json else as_text(told))
+    raise SystemExit(int(outcome.decision.verdict != "allow"))

@@ -1,0 +1,13 @@
+"""`exitgate schema`: the policy's JSON Schema."""
+
+import json
+
+import click
+
+from exitgate.policy.schema import json_schema
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a policy file, for editors."""
+    click.echo(json.dumps(json_schema(), indent=2))

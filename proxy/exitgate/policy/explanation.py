@@ -1,0 +1,93 @@
+"""An outcome in full, as data and as text. The text is made from the data, so the two cannot differ."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from exitgate.policy.findings import label
+from exitgate.policy.hosts import Target
+from exitgate.policy.outcome import Outcome
+from exitgate.policy.policy import Policy
+from exitgate.policy.readings import spell
+from exitgate.policy.route import Route
+from exitgate.policy.secrets import SecretSpec
+from exitgate.terminal import inert
+
+type Facts = dict[str, Any]
+
+
+def facts(policy: Policy, outcome: Outcome) -> Facts:
+    request, decision = outcome.request, outcome.decision
+    service, refused = decision.service, decision.refused
+    return {
+        "verdict": decision.verdict,
+        "reason": decision.reason,
+        "service": service and service.name,
+        "why": outcome.why,
+        "client": request.client,
+        "methods": request.methods,
+        "rules": [
+            {"kind": rule.kind, "rule": rule.text, "file": rule.file and label(rule.file), "line": rule.line}
+            for rule in dict.fromkeys(decision.rules)
+        ],
+        "refused": refused and {"method": refused[0], "path": refused[1] and spell(refused[1])},
+        "secrets": sorted(decision.secrets),
+        "places": {name: _places(policy.secrets[name]) for name in sorted(decision.secrets)},
+        "masked": [spec.name for spec in decision.guarded],
+        "other_credentials": not decision.guarded or decision.other_credentials,
+        "budgets": [
+            {"service": s.name, "rate": s.rate and str(s.rate), "max_upload": s.max_upload}
+            for s in decision.budgeted
+        ],
+        "expires": service.expires.isoformat() if service and service.expires else None,
+        "route": None if decision.reason else _route(decision.route),
+        "waivable": decision.waivable,
+        "policy_lines": outcome.mend or None,
+    }
+
+
+def as_text(told: Facts) -> str:
+    lines = [told["verdict"] + (f" ({told['reason']})" if told["reason"] else ""), told["why"], ""]
+    lines += [f"{name:<9}{value}" for name, value in _rows(told)]
+    if told["policy_lines"]:
+        lines += [""] * bool(lines[-1]) + ["To allow it, merge these lines into the policy:", ""]
+        lines += [f"  {line}" for line in told["policy_lines"].splitlines()]
+    return "\n".join(map(inert, lines)).rstrip()
+
+
+def _rows(told: Facts) -> Iterator[tuple[str, str]]:
+    yield from ((key, told[key]) for key in ("client", "service", "expires") if told[key])
+    for rule in told["rules"]:
+        yield "rule", f"{rule['file']}:{rule['line']}: {rule['kind']}: {rule['rule']}"
+    if refused := told["refused"]:
+        yield "refused", f"{refused['method']} {refused['path'] or ''}".rstrip()
+    for budget in told["budgets"]:
+        size = budget["max_upload"]
+        limits = (budget["rate"], None if size is None else f"{size:,} bytes a request")
+        yield "budget", f"{budget['service']}: {', '.join(filter(None, limits))}"
+    if told["route"] is not None:
+        yield from _forwarded(told)
+
+
+def _forwarded(told: Facts) -> Iterator[tuple[str, str]]:
+    for name, places in told["places"].items():
+        yield "secret", f"{name}, in {', '.join(places)}"
+    if not told["secrets"]:
+        yield "secret", "none"
+    if told["masked"]:
+        others = "allowed" if told["other_credentials"] else "refused"
+        yield "masked", f"{', '.join(told['masked'])}; other credentials are {others}"
+    route = {**told["route"], "private": " ".join(told["route"]["private"])}
+    settings = ", ".join(f"{key} {value}" for key, value in route.items() if value)
+    yield "route", settings or "to the host's public addresses only"
+
+
+def _places(spec: SecretSpec) -> list[str]:
+    return sorted(f"{place.kind}:{place.name}".removesuffix(":") for place in spec.places)
+
+
+def _route(route: Route) -> Facts:
+    return {
+        "connect_to": route.connect_to and Target("tcp", *route.connect_to).authority,
+        "ca_file": route.ca_file and label(route.ca_file),
+        "private": [str(network) for network in route.private],
+    }

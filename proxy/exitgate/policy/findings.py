@@ -1,0 +1,36 @@
+"""What `check` reports of a policy that loads: failed tests and warnings."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from exitgate.policy import presets
+from exitgate.policy.policy import Service
+from exitgate.policy.rules import Rule
+from exitgate.terminal import inert
+
+
+class Finding(NamedTuple):
+    file: Path | None
+    line: int
+    message: str
+    level: Literal["warning", "error"] = "warning"
+    details: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [f"{place(self.file, self.line)}: {self.level}: {self.message}"]
+        return "\n".join(map(inert, [*lines, *(f"    {detail}" for detail in self.details)]))
+
+
+def warn(about: Service | Rule, message: str) -> Finding:
+    return Finding(about.file, about.line, message)
+
+
+def place(file: Path | None, line: int) -> str:
+    return f"{label(file)}:{line}" if file else "--allow"
+
+
+def label(file: Path) -> str:
+    """A preset by its name, and any other file as an editor started here would find it."""
+    if file.parent == presets.directory():
+        return file.name
+    return str(file).removeprefix(f"{Path.cwd()}/")

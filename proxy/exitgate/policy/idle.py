@@ -1,0 +1,142 @@
+"""Rules that can never apply.
+
+One is reported only when that is certain, so some go unreported. A preset's rules never are: narrowing a
+preset is what `deny` is for. The work grows with the number of rules, and not with its square.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+from exitgate.policy.entries import HostEntry, patterns_of
+from exitgate.policy.findings import Finding, place, warn
+from exitgate.policy.hosts import Host, Target
+from exitgate.policy.patterns import ANY_SEGMENTS, STAR
+from exitgate.policy.policy import Policy, Service
+from exitgate.policy.problems import quote
+from exitgate.policy.readings import fold_case
+from exitgate.policy.route import Route
+from exitgate.policy.rules import Rule
+
+MAX_COMPARED = 50
+"""Restrictions that one rule is compared with, on each of its hosts."""
+_TUNNELS = STAR
+"""The key under which every `deny` is also filed, since any of them closes a tunnel."""
+
+
+class _Restriction(NamedTuple):
+    entry: HostEntry
+    service: Service
+    rule: Rule
+
+
+def idle_rules(policy: Policy) -> Iterator[Finding]:
+    shadows, reach = _Shadows(policy), _Reach(policy)
+    for service in policy.services.values():
+        for rule in (*service.allow, *service.ask):
+            if rule.file == service.file and (by := shadows.over(service, rule)):
+                cause = f"the {by.kind} rule {quote(by.text)} ({place(by.file, by.line)}) wins over it"
+                yield warn(rule, f"{_never(rule)}: {cause}; narrow that one, or remove this")
+        if (rules := service.deny or service.ask) and not reach.permits(service):
+            for entry in service.hosts:
+                if not reach.meets(entry):
+                    cause = f"no service allows {entry}, so it matters only under --report-only or --allow"
+                    yield warn(service, f"{_never(rules[0])} there: {cause}; check the host's spelling")
+        for rule in service.other_credentials:
+            if rule.file == service.file and not service.secrets:
+                yield warn(rule, f"{_never(rule)}: it belongs in the service that lists the secrets")
+
+
+def _never(rule: Rule) -> str:
+    return f"the {rule.kind} rule {quote(rule.text)} can never apply"
+
+
+class _Shadows:
+    """`deny` and `ask` rules, filed by host pattern and by the rarest whole segment that they name."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._has_clients = bool(policy.clients)
+        self._filed: defaultdict[tuple[str, str], list[_Restriction]] = defaultdict(list)
+        rules = [
+            (service, rule) for service in policy.services.values() for rule in service.deny + service.ask
+        ]
+        words = {rule: _words(_segments(rule)) for _, rule in rules}
+        uses = Counter(chain.from_iterable(words.values()))
+        for service, rule in rules:
+            rarest = min(words[rule], key=uses.__getitem__, default="")
+            for entry in service.hosts:
+                for key in (rarest, _TUNNELS) if rule.kind == "deny" else (rarest,):
+                    self._filed[entry.pattern, key].append(_Restriction(entry, service, rule))
+
+    def over(self, service: Service, rule: Rule) -> Rule | None:
+        """A rule that wins over this one, if on each of the service's hosts there is one."""
+        segments, found = _segments(rule), None
+        keys = [_TUNNELS] * service.tcp + ["", *_words(segments)]
+        for entry in service.hosts:
+            target = Target(entry.scheme, Host(entry.pattern), entry.port)
+            filed = (self._filed.get((p, key), ()) for p in patterns_of(target.host) for key in keys)
+            rivals = islice(chain.from_iterable(filed), MAX_COMPARED)
+            holding = (rival.rule for rival in rivals if self._outranks(rival, service, rule, target))
+            found = next((by for by in holding if service.tcp or _contains(by, rule, segments)), None)
+            if found is None:
+                return None
+        return found
+
+    def _outranks(self, rival: _Restriction, service: Service, rule: Rule, target: Target) -> bool:
+        if rival.service.literal_slash and not service.literal_slash:
+            return False
+        if rival.rule.kind == "deny":
+            return rival.entry.bars(target)
+        # Under another service's `ask`, an `allow` may still be what brings a secret, a route or a client.
+        brings = service.secrets or service.route != Route() or self._has_clients or rival.service.expires
+        return (
+            rule.kind == "allow" and rival.entry.serves(target) and (rival.service is service or not brings)
+        )
+
+
+class _Reach:
+    """The schemes and ports on which some service permits a host pattern, or one below it."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._listed = {name for client in policy.clients.values() for name in client.services}
+        self._has_clients = bool(policy.clients)
+        self._at: set[tuple[str, str, int | None]] = set()
+        self._below: set[tuple[str, str, int | None]] = set()
+        for entry in (
+            e for service in policy.services.values() if self.permits(service) for e in service.hosts
+        ):
+            for port in (entry.port, None):
+                self._at.add((entry.pattern, entry.scheme, port))
+                self._below.update((p, entry.scheme, port) for p in patterns_of(Host(entry.pattern)))
+
+    def permits(self, service: Service) -> bool:
+        return bool(
+            service.allow or (service.ask and (service.name in self._listed or not self._has_clients))
+        )
+
+    def meets(self, entry: HostEntry) -> bool:
+        above = patterns_of(Host(entry.pattern))
+        schemes = ("http", "https", "tcp") if entry.scheme == "https" else (entry.scheme, "tcp")
+        return any(
+            (entry.pattern, scheme, entry.named_port) in self._below
+            or any((pattern, scheme, entry.named_port) in self._at for pattern in above)
+            for scheme in schemes
+        )
+
+
+def _segments(rule: Rule) -> list[str]:
+    """The rule's path, folded as a restriction sees a request's, with its stars kept."""
+    if not rule.paths:
+        return ["", ANY_SEGMENTS]
+    return STAR.join(map(fold_case, rule.paths[0].split(STAR))).split("/")
+
+
+def _words(segments: list[str]) -> list[str]:
+    return [segment for segment in segments if segment and STAR not in segment]
+
+
+def _contains(restriction: Rule, rule: Rule, segments: list[str]) -> bool:
+    if restriction.methods is not None and not (rule.methods and rule.methods <= restriction.methods):
+        return False
+    return not restriction.paths or any(pattern.matches(segments) for pattern in restriction.patterns)

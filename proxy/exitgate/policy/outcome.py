@@ -1,0 +1,53 @@
+"""What the gate would do with a request, as far as can be told without the network or its headers."""
+
+from dataclasses import dataclass, replace
+
+from exitgate.network import guard
+from exitgate.policy import advice
+from exitgate.policy.decide import Decision, Request, decide
+from exitgate.policy.entries import HostEntry
+from exitgate.policy.policy import Policy
+from exitgate.policy.problems import nearest, quote
+from exitgate.reasons import Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """For the policy's owner: unlike a denial, it may name any client's services."""
+
+    request: Request
+    decision: Decision
+    why: str
+    mend: str
+
+
+def foresee(policy: Policy, request: Request) -> Outcome:
+    decision = decide(policy, request)
+    if decision.reason is None and (refused := _refused_address(request, decision)):
+        return refused
+    why = advice.why(request, replace(decision, foreign=False)) + _about_clients(policy, request, decision)
+    return Outcome(request, decision, why, advice.mend(policy, request, decision))
+
+
+def _refused_address(request: Request, decision: Decision) -> Outcome | None:
+    target = request.target
+    host, port = decision.route.connect_to or (target.host, target.port)
+    address = guard.literal(host)
+    if address is None or (kind := guard.refusal(address, port, decision.route, ())) is None:
+        return None
+    denial = replace(decision, verdict="deny", reason=Reason.PRIVATE_ADDRESS, secrets=frozenset())
+    entry = HostEntry(target.host, target.scheme, target.port)
+    why = f"{host} is {kind}, which no wildcard covers. To allow it, name {entry} in a service's `hosts`."
+    return Outcome(request, denial, why, "")
+
+
+def _about_clients(policy: Policy, request: Request, decision: Decision) -> str:
+    if decision.reason is Reason.UNKNOWN_CLIENT:
+        hint = nearest(request.client or "", policy.clients) or "."
+        return f" Name one, such as {quote(next(iter(policy.clients)))}{hint}"
+    if not policy.clients or decision.reason in (None, Reason.DENIED_BY_RULE) or decision.expired:
+        return ""
+    for_anyone = decide(replace(policy, clients={}), request)
+    if for_anyone.reason or for_anyone.service is None:
+        return ""
+    return f" The service {quote(for_anyone.service.name)} covers it, but is not among this client's."

@@ -1,0 +1,86 @@
+"""Warnings about a policy that loads but may not do what its owner meant. Each one names its mend."""
+
+from collections.abc import Iterator
+
+from exitgate.policy.budgets import spell_expiry
+from exitgate.policy.entries import HostEntry
+from exitgate.policy.findings import Finding, warn
+from exitgate.policy.hosts import Host, Target
+from exitgate.policy.idle import idle_rules
+from exitgate.policy.policy import Policy, Service
+from exitgate.policy.problems import quote
+from exitgate.policy.suffixes import shared_below
+
+_GIT = 'git clone and fetch, which POST: add "POST /OWNER/*/git-upload-pack" for your repositories'
+_GRAPHQL = 'GraphQL queries, which POST: "POST /graphql" allows them, and mutations too'
+_READ_BY_POST = {
+    **dict.fromkeys(("github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "git.sr.ht"), _GIT),
+    "dev.azure.com": _GIT.replace("OWNER/*", "OWNER/**"),
+    "api.github.com": f"most of gh's commands, or other {_GRAPHQL}",
+    "api.linear.app": _GRAPHQL,
+}
+
+
+def warnings(policy: Policy, time: float | None = None) -> list[Finding]:
+    """In order of file and line."""
+    found = [*idle_rules(policy), *_unused(policy), *_read_alone(policy), *_empty_tests(policy)]
+    for service in policy.services.values():
+        found += (warn(service, risk) for entry in service.hosts for risk in _host_risks(service, entry))
+        if service.expires and service.expired(time):
+            message = (
+                f"expired {spell_expiry(service.expires)}, and allows nothing: move the date, or remove it"
+            )
+            found.append(warn(service, f"the service {quote(service.name)} {message}"))
+    return sorted(dict.fromkeys(found), key=lambda finding: (str(finding.file), finding.line))
+
+
+def _host_risks(service: Service, entry: HostEntry) -> Iterator[str]:
+    name = f"the service {quote(service.name)}"
+    if entry.host is None and service.allow and (reach := _strangers(entry.pattern)):
+        yield f"{name} allows the wildcard {quote(entry.pattern)}, {reach}: name the hosts that you need"
+    if service.secrets and (service.allow or service.ask):
+        sends = f"{name} sends the secret {', '.join(service.secrets)}"
+        if entry.host is None:
+            yield f"{sends} to every host under the wildcard {quote(entry.pattern)}: name those that need it"
+        if entry.scheme == "http":
+            yield f"{sends} over plain HTTP to {entry}, readable by anyone on the way: use HTTPS"
+
+
+def _strangers(pattern: str) -> str | None:
+    if pattern == "*":
+        return "which is every public host, so data can be sent to anyone"
+    domain = pattern.removeprefix("*.")
+    if (shared := shared_below(domain)) is None:
+        return None
+    relation = f"and {domain} is" if shared == domain else f"which covers {shared},"
+    return (
+        f"{relation} a public suffix or shared-hosting domain, where anyone can get a name and receive data"
+    )
+
+
+def _unused(policy: Policy) -> Iterator[Finding]:
+    listed = {name for client in policy.clients.values() for name in client.services}
+    for service in policy.services.values():
+        name = f"the service {quote(service.name)}"
+        if policy.clients and service.name not in listed and (service.allow or service.secrets):
+            yield warn(service, f"no client may use {name}: add it to one's `services`, or remove it")
+        if not (service.allow or service.ask or service.deny or service.rate) and service.max_upload is None:
+            yield warn(service, f"{name} has no rules, so it allows nothing: add one, such as `allow: read`")
+
+
+def _read_alone(policy: Policy) -> Iterator[Finding]:
+    for host, what in _READ_BY_POST.items():
+        target = Target("https", Host(host), 443)
+        serving = [b for b in policy.bindings(target.host) if b.entry.serves(target)]
+        rules = [rule for b in serving for rule in (*b.service.allow, *b.service.ask, *b.service.deny)]
+        # A rule about POST shows that the owner has thought of it.
+        if not any("POST" in r.methods if r.methods else r.kind != "deny" for r in rules):
+            reads = (r for b in serving if b.entry.host for r in b.service.allow if r.text.lower() == "read")
+            yield from (warn(rule, f"`read` on {host} does not cover {what}") for rule in reads)
+
+
+def _empty_tests(policy: Policy) -> Iterator[Finding]:
+    for test in policy.tests:
+        if policy.clients and test.expect == "deny" and not (test.request.client or test.reason):
+            message = "this test names no client, so it passes whatever the rules say: add `client`"
+            yield Finding(test.file, test.line, f"{message}, or `reason: unknown_client` if that is meant")

@@ -1,0 +1,63 @@
+"""The JSON Schema of a policy file, derived from the model that the loader checks shapes against.
+
+An editor's YAML reader guesses at types where ours keeps text, so a number passes wherever text does.
+"""
+
+from typing import Annotated, Any, Required, get_args, get_origin, get_type_hints, is_typeddict
+
+from exitgate.policy import presets
+from exitgate.policy.model import FALSE, TRUE, PolicyModel, SecretModel, ServiceModel, SourceModel, Texts
+
+type Schema = dict[str, Any]
+
+_TEXT = ["string", "number"]
+_ONE_SOURCE = {"oneOf": [{"required": ["env"]}, {"required": ["file"]}]}
+_CONSTRAINTS: dict[Any, Schema] = {
+    PolicyModel: {"patternProperties": {"^x-": {"description": "Ignored: a place for YAML anchors."}}},
+    ServiceModel: {"anyOf": [{"required": ["hosts"]}, {"required": ["preset"]}]},
+    SecretModel: _ONE_SOURCE,
+    SourceModel: _ONE_SOURCE,
+}
+
+
+def json_schema() -> Schema:
+    schema = _of(PolicyModel)
+    sections = schema["properties"]
+    # A section whose items are all commented out.
+    for key in ("include", "secrets", "services", "tests"):
+        sections[key]["type"].append("null")
+    sections["clients"]["minProperties"] = 1
+    sections["services"]["additionalProperties"]["properties"]["preset"]["enum"] = presets.available()
+    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "exitgate policy", **schema}
+
+
+def _of(kind: Any) -> Schema:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Required:
+        return _of(arguments[0])
+    if origin is Annotated:
+        return {"description": arguments[1], **_of(arguments[0])}
+    if is_typeddict(kind):
+        return _of_model(kind)
+    if origin is dict:
+        return {"type": ["object"], "additionalProperties": _of(arguments[1])}
+    if origin is list:
+        return {"type": ["array"], "items": _of(arguments[0])}
+    if kind == Texts:
+        return {"type": [*_TEXT, "array"], "items": {"type": _TEXT}}
+    if kind is str:
+        return {"type": _TEXT}
+    if kind is int:
+        return {"type": ["integer", "string"], "pattern": "^[0-9]+$"}
+    choices = (True, False, *TRUE, *FALSE) if kind is bool else (*arguments, *map(str, arguments))
+    return {"enum": list(dict.fromkeys(choices))}
+
+
+def _of_model(model: Any) -> Schema:
+    return {
+        "type": ["object"],
+        "properties": {key: _of(kind) for key, kind in get_type_hints(model, include_extras=True).items()},
+        "required": sorted(model.__required_keys__),
+        "additionalProperties": False,
+        **_CONSTRAINTS.get(model, {}),
+    }
