@@ -1,0 +1,3 @@
+from exitgate_agent.cli import main
+
+main()

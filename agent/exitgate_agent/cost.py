@@ -1,0 +1,52 @@
+"""Tokens and money. A `Usage`'s four counts never overlap, whichever way the provider reports them."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import yaml
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+
+from exitgate_agent.errors import Stop, problems
+
+PerMillion = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+
+
+class Usage(BaseModel, frozen=True, extra="forbid"):
+    input: NonNegativeInt = 0
+    cache_read: NonNegativeInt = 0
+    cache_write: NonNegativeInt = 0
+    output: NonNegativeInt = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{kind: count + getattr(other, kind) for kind, count in self})
+
+    @property
+    def total(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.output
+
+
+class Price(BaseModel, frozen=True, extra="forbid"):
+    input: PerMillion
+    cache_read: PerMillion
+    cache_write: PerMillion
+    output: PerMillion
+
+    def of(self, usage: Usage) -> float:
+        return float(sum(count * getattr(self, kind) for kind, count in usage)) / 1e6
+
+
+class PriceList(BaseModel, extra="forbid"):
+    version: Literal[1]
+    models: dict[str, Price]
+
+
+def load_price(path: Path, model: str) -> Price:
+    try:
+        models = PriceList.model_validate(yaml.safe_load(path.read_bytes())).models
+    except ValidationError as error:
+        raise Stop(f"{path} is not a price list: {problems(error)}.") from None
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise Stop(f"{path} cannot be read: {error}") from None
+    if model not in models:
+        raise Stop(f"{path} has no prices for {model}. It lists: {', '.join(models) or 'nothing'}.")
+    return models[model]

@@ -1,0 +1,37 @@
+"""Every way in which a run ends early is a `Stop`: a sentence for the person, and an exit status."""
+
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    USAGE = 2
+    REFUSAL = 3
+    LIMIT = 4
+    API_ERROR = 5
+    INTERRUPTED = 130
+
+
+class Stop(BaseException):
+    """Not an `Exception`, because signal handlers raise it through SDKs that catch and wrap those."""
+
+    def __init__(self, message: str, status: Exit = Exit.USAGE) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def missing_extra(package: str | None, extra: str) -> Stop:
+    return Stop(
+        f"The package {package} is not installed. In exitgate's source directory, and outside the sandbox, "
+        f"run: pip install '.[{extra}]'"
+    )
+
+
+def problems(error: "ValidationError") -> str:
+    found = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:5]]
+    return "; ".join(f"{place}: {what}" if place else what for place, what in found)

@@ -1,0 +1,27 @@
+"""The command line's settings, parsed once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Options:
+    task: str | None
+    provider: str | None
+    model: str | None
+    shell_function: bool
+    resume: bool
+    resume_from: Path | None
+    inputs: tuple[Path, ...]
+    skills: tuple[str, ...]
+    skill_source: str | None
+    confirm: tuple[str, ...]
+    default_confirm: bool
+    max_steps: int
+    max_cost: float | None
+    max_time: float | None
+    max_tokens: int
+    prices: Path | None
+    compact_at: int
+    tool_timeout: float
+    request_timeout: float
