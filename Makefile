@@ -2,7 +2,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 TEST_TOOLS := bwrap curl wget git tmux node npm javac
 
-.PHONY: install demo test stress lint format pin clean
+.PHONY: install demo test stress bench lint format pin clean
 
 install: $(INSTALLED)
 
@@ -23,6 +23,9 @@ test: install
 stress: install
 	@scripts/need curl
 	$(BIN)/pytest --full-size --capture no --timeout 900 tests/traffic/test_memory.py
+
+bench: install
+	$(BIN)/python -m bench
 
 lint: install
 	$(BIN)/ruff check .

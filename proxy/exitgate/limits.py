@@ -26,6 +26,7 @@ class Limits:
     head_timeout: float = 30
     connect_timeout: float = 15
     idle_timeout: float = 3600
+    approval_timeout: float = 120
     max_connections: int = 2048
 
 

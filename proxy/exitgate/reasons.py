@@ -1,5 +1,6 @@
 """Why the gate refuses a request. The names are public: they appear in replies and in the log."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 
@@ -45,8 +46,18 @@ class Refusal(Exception):
     body or anything that an origin sent.
     """
 
-    def __init__(self, reason: Reason, why: str, *, mend: str = "", status: int | None = None) -> None:
+    def __init__(
+        self,
+        reason: Reason,
+        why: str,
+        *,
+        mend: str = "",
+        status: int | None = None,
+        fields: Sequence[tuple[bytes, bytes]] = (),
+    ) -> None:
         super().__init__(why)
+        self.fields = fields
+        """More headers for the reply."""
         self.reason = reason
         self.why = why
         self.mend = mend

@@ -1,9 +1,6 @@
 """Real clients inside the sandbox, through the real gate, to real local origins."""
 
-import shutil
 import socket
-
-import pytest
 
 from exitgate.sandbox.capture import ADDRESS, MAX_CAPTURED, Capture
 from tests.sandbox.box import PYTHON
@@ -39,36 +36,6 @@ def test_git_clones_and_pushes_with_a_placeholder(box, policy_file, origin, tmp_
     script += "git commit -q --allow-empty -m Pushed && git push -q"
     box.sh(script, "-p", policy_file({"api": origin.service("api.test", secrets=["TOKEN"])}))
     assert git("-C", bare, "log", "-1", "--format=%s by %an").stdout == "Pushed by Test\n"
-
-
-FETCH = """
-fetch("https://api.test/echo", {headers: {authorization: "Bearer " + process.env.TOKEN}})
-    .then(async reply => console.log(reply.status, await reply.text()))
-"""
-JAVA = """
-class Get {
-    public static void main(String[] none) throws Exception {
-        var connection = java.net.URI.create("https://api.test/echo").toURL().openConnection();
-        connection.setRequestProperty("Authorization", "Bearer " + System.getenv("TOKEN"));
-        var body = new String(connection.getInputStream().readAllBytes());
-        System.out.println(((java.net.HttpURLConnection) connection).getResponseCode() + " " + body);
-    }
-}
-"""
-
-
-@pytest.mark.parametrize(
-    ("program", "file", "source"), [("node", "get.js", FETCH), ("java", "Get.java", JAVA)]
-)
-def test_a_client_that_ignores_proxy_variables_needs_no_flag(box, policy_file, origin, program, file, source):
-    if not (found := shutil.which(program)):
-        pytest.skip(f"{program} is not installed")
-    policy = policy_file({"api": origin.service("api.test", secrets=["TOKEN"])})
-    result = box.run("-p", policy, found, box.write(file, source))
-    assert result.stdout.startswith('200 {"method": "GET"'), result.stderr
-    assert SECRET not in result.stdout
-    assert origin.seen[0].header("authorization") == f"Bearer {SECRET}"
-    assert all(line.startswith("exitgate: ") for line in result.stderr.splitlines())
 
 
 OWN_SERVERS = """

@@ -9,13 +9,14 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import yaml
 
 from exitgate.credentials.placeholders import placeholders
 from exitgate.gate.background import BackgroundGate
-from exitgate.gate.setup import Setup
+from exitgate.gate.setup import Setup, Source
 from exitgate.network.trust import ensure_ca
 from exitgate.policy.load import load_policy
 from exitgate.state import State
@@ -88,6 +89,12 @@ class GateClient:
         self.placeholders = placeholders(self.policy.secrets, self.state.placeholder_key())
         self.port = 0
 
+    def save(self, services, secrets=None, **more):
+        """Changes the policy, and gives the gate's record of that."""
+        before = len(self.records("policy"))
+        write_policy(self.directory, services, secrets, **more)
+        return self.wait_for("policy", before + 1)[-1]
+
     @property
     def url(self):
         return f"http://127.0.0.1:{self.port}"
@@ -117,10 +124,10 @@ class GateClient:
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=30)
 
-    def tunnel(self, authority):
+    def tunnel(self, authority, lines=""):
         sock = self.connect()
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.sendall(f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n".encode())
+        sock.sendall(f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{lines}\r\n".encode())
         head = read_head(sock)
         assert head.startswith(b"HTTP/1.1 200"), head
         return sock
@@ -144,8 +151,11 @@ class InProcessGate(GateClient):
     """Quick to start, and open to `monkeypatch`."""
 
     def __init__(self, policy_file, *, report_only=False, **settings):
+        source = Source(partial(load_policy, policy_file))
         super().__init__(policy_file)
-        self.setup = Setup.open(self.policy, self.state, self.log, report_only=report_only, **settings)
+        self.setup = Setup.open(
+            source, self.policy, self.state, self.log, report_only=report_only, **settings
+        )
         proxy, captured = (socket.create_server(("127.0.0.1", 0)) for _ in range(2))
         self.port, self.captured_port = proxy.getsockname()[1], captured.getsockname()[1]
         self._gate = BackgroundGate(self.setup, [proxy], [captured])

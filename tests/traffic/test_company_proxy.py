@@ -1,4 +1,3 @@
-
 import pytest
 
 from exitgate.errors import UserError

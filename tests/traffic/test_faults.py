@@ -2,26 +2,31 @@
 
 import gzip
 import pkgutil
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from exitgate.network.authority import Authority
 from tests.support.gate import SECRET, exchange
 from tests.support.websocket import WebSocketOrigin, open_websocket
 
 BEFORE_SENDING = [
     "gate.addon:Gate.http_connect",
+    "gate.addon:identify",
     "gate.addon:Gate.tls_start_client",
     "engine.tls:_leaf_context",
     "engine.link:Link.secure",
     "engine.messages:Headers.__init__",
-    "gate.addon:Gate._attempt",
+    "gate.attempt:Attempt.__post_init__",
+    "gate.budgets:limit_upload",
     "gate.normalise:target_of",
     "gate.normalise:normalise",
     "gate.addon:decide",
-    "gate.addon:Gate._enforce",
+    "gate.verdicts:enforce",
     "credentials.inject:plan",
-    "gate.addon:Gate._approve",
+    "gate.budgets:Rates.spend",
     "network.resolver:Resolver.resolve",
     "credentials.keyring:Keyring.values",
     "gate.attempt:Attempt.request_record",
@@ -88,6 +93,16 @@ def test_a_fault_denies_or_breaks_is_recorded_and_leaks_nothing(
     assert "internal error (RuntimeError)" in stderr
     assert "0123456789" not in stderr + reply.head + reply.text + gate.log.read_text()
     assert gate.curl(*request).body.startswith(b"line\n***")
+
+
+def test_a_ca_that_expires_while_the_gate_runs_is_explained_in_the_log(start_gate, monkeypatch):
+    years = timedelta()
+    monkeypatch.setattr(Authority, "open", partial(Authority.open, clock=lambda: datetime.now(UTC) + years))
+    gate = start_gate({})
+    assert gate.curl("https://api.test/").status == 403
+    years = timedelta(days=20 * 365)
+    assert gate.curl("https://api.test/").exit_code != 0
+    assert all(words in gate.wait_for("request", 2)[1]["detail"] for words in ("expired", "to get a new CA"))
 
 
 def test_a_fault_in_writing_the_denial_still_denies(gate, origin, fail_once):

@@ -21,6 +21,15 @@ class StartRecord(TypedDict):
     listen: list[str]
 
 
+class PolicyRecord(TypedDict):
+    """Written when a changed policy is loaded or turned down. `policy` is the one in force afterwards."""
+
+    outcome: Literal["loaded", "rejected"]
+    policy: str
+    previous: str
+    error: str | None
+
+
 class LookupRecord(TypedDict):
     """Written before each DNS query. `id` is that of the request that caused it."""
 
@@ -32,7 +41,7 @@ class RequestRecord(TypedDict):
     """One for every attempt. What a malformed attempt did not make clear is None."""
 
     id: str
-    client: str
+    client: str | None
     method: str | None
     scheme: str | None
     host: str | None

@@ -11,9 +11,15 @@ import click
 from exitgate.cli import options
 from exitgate.errors import UserError
 
+_TOKEN = "${EXITGATE_TOKEN}"
+
 
 def _sh(variables: Mapping[str, str]) -> str:
-    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+    expansion = '"${EXITGATE_TOKEN:?set it to the token of this client}"'
+    quoted = {
+        name: expansion.join(map(shlex.quote, value.split(_TOKEN))) for name, value in variables.items()
+    }
+    return "\n".join(f"export {name}={value}" for name, value in quoted.items())
 
 
 def _dotenv(variables: Mapping[str, str]) -> str:
@@ -62,22 +68,36 @@ def _proxy_url(context: click.Context, parameter: click.Parameter, text: str) ->
     metavar="PATH",
     help="Where the container finds the gate's CA certificate.  [default: ca.pem in the state directory]",
 )
+@options.client
 @options.state
-def env(*, policy_file: Path, style: str, proxy: str, ca: str | None, state_dir: Path) -> None:
+def env(
+    *, policy_file: Path, style: str, proxy: str, ca: str | None, client: str | None, state_dir: Path
+) -> None:
     """Print the proxy variables and placeholders for a container.
 
     Give it the state directory that `exitgate serve` uses: the placeholders derive from a key in it.
     """
-    from exitgate.credentials.placeholders import placeholders
+    from exitgate.credentials.placeholders import placeholders_for
+    from exitgate.gate.snapshot import check_client
     from exitgate.network.trust import ensure_ca
     from exitgate.policy.load import load_policy
     from exitgate.sandbox.environment import gate_variables
     from exitgate.state import State
 
     policy = load_policy(policy_file, ())
+    check_client(policy, client)
     state = State.open(state_dir)
     if ca is None:
         ensure_ca(state)
         ca = str(state.ca_path.absolute())
-    variables = gate_variables(proxy, ca, placeholders(policy.secrets, state.placeholder_key()))
+    if client and "@" not in proxy:
+        proxy = _with_login(proxy, client, style)
+    variables = gate_variables(proxy, ca, placeholders_for(policy, state.placeholder_key(), client))
     click.echo(_FORMATS[style](variables))
+
+
+def _with_login(proxy: str, client: str, style: str) -> str:
+    """The token is a secret, so it is left for the shell, or whatever renders the file, to fill in."""
+    if style != "sh":
+        click.echo(f"exitgate: put the token of {client} in place of {_TOKEN}.", err=True)
+    return proxy.replace("://", f"://{client}:{_TOKEN}@", 1)

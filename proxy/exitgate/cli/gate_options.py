@@ -14,6 +14,7 @@ _LIMITS = {
     "connect_timeout": "How long an origin may take to connect and finish TLS.",
     "head_timeout": "How long a client may take to send a request's head.",
     "idle_timeout": "How long an exchange may stay silent both ways.",
+    "approval_timeout": "How long a request under an `ask` rule waits for a person.",
     "max_connections": "How many connections, and how many requests, a client may have open.",
 }
 

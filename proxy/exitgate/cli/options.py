@@ -54,3 +54,4 @@ report_only = option(
     is_flag=True,
     help="Let through, and log, what no rule allows. Deny rules and all other checks still hold.",
 )
+client = option("--client", metavar="NAME", help="Act as this one of the policy's clients.")

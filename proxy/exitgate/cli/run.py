@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 
@@ -51,6 +52,7 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
     metavar="SECONDS",
     help="How long the command may clean up after SIGTERM, SIGINT or SIGHUP.",
 )
+@options.client
 @options.report_only
 @options.state
 @options.audit
@@ -67,6 +69,7 @@ def run(
     hide: Sequence[Path],
     home: Path | None,
     grace: float,
+    client: str | None,
     report_only: bool,
     state_dir: Path,
     audit_file: Path | None,
@@ -84,6 +87,8 @@ def run(
         raise UserError(
             "--private is for the hosts of --allow. In a policy file, write `private:` in the service."
         )
+    if client and allow:
+        raise UserError("--allow cannot add to a client's services. Add the host to the policy file.")
     if audit_file == Path("-"):
         raise UserError("--audit - is for `serve`: here, standard output is the command's. Name a file.")
 
@@ -93,7 +98,8 @@ def run(
     check_streams()
     distrust_working_directory()
 
-    from exitgate.gate.setup import Setup
+    from exitgate.gate.setup import Setup, Source
+    from exitgate.gate.snapshot import check_client
     from exitgate.policy.load import load_policy
     from exitgate.policy.route import Route
     from exitgate.review.tally import Tally
@@ -102,10 +108,14 @@ def run(
     from exitgate.state import State
     from exitgate.terminal import inert
 
-    policy = load_policy(policy_file, allow, Route(private=tuple(private)))
+    source = Source(partial(load_policy, policy_file, allow, Route(private=tuple(private))))
+    policy = source.load()
+    check_client(policy, client)
     state = State.open(state_dir)
     audit = (audit_file or state.audit_path).absolute()
-    setup = Setup.open(policy, state, audit, report_only=report_only, via=via, limits=limits)
+    setup = Setup.open(
+        source, policy, state, audit, report_only=report_only, via=via, limits=limits, client=client
+    )
     tally = Tally()
     setup.audit.observers.append(tally.add)
     launch = Launch(policy, state, state_dir.absolute(), audit, setup)

@@ -1,6 +1,8 @@
 import asyncio
 import signal
 import socket
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -8,11 +10,12 @@ import click
 from exitgate.cli import options
 from exitgate.cli.gate_options import gate_options
 from exitgate.errors import UserError
-from exitgate.gate.setup import Setup
+from exitgate.gate.setup import Setup, Source
 from exitgate.limits import Limits
 from exitgate.network.listen import bind, describe, is_local
 from exitgate.network.via import Via
 from exitgate.policy.load import load_policy
+from exitgate.policy.policy import Policy
 from exitgate.state import State
 
 
@@ -55,17 +58,25 @@ def serve(
     """
     import uvloop
 
-    policy = load_policy(policy_file)
-    state = State.open(state_dir)
-    audit_path = None if audit_file == Path("-") else audit_file or state.audit_path
-    setup = Setup.open(policy, state, audit_path, report_only=report_only, via=via, limits=limits)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is a policy to reload.
+    source = Source(partial(load_policy, policy_file))
+    policy = source.load()
     with bind(listen) as sock:
         if not (is_local(sock) or trust_network):
-            raise UserError(
-                f"Whoever can reach {describe(sock)} could use the policy's secrets. "
-                "Listen on loopback, or pass --trust-network if only your agents can reach it."
-            )
+            source = replace(source, vet=partial(_needs_clients, describe(sock)))
+        source.vet(policy)
+        state = State.open(state_dir)
+        audit_path = None if audit_file == Path("-") else audit_file or state.audit_path
+        setup = Setup.open(source, policy, state, audit_path, report_only=report_only, via=via, limits=limits)
         uvloop.run(_serve(setup, sock, drain_timeout))
+
+
+def _needs_clients(address: str, policy: Policy) -> None:
+    if not policy.clients:
+        raise UserError(
+            f"Whoever can reach {address} could use the policy's secrets. "
+            "Give the policy `clients`, or pass --trust-network if only your agents can reach it."
+        )
 
 
 async def _serve(setup: Setup, sock: socket.socket, drain_timeout: float) -> None:
@@ -77,7 +88,8 @@ async def _serve(setup: Setup, sock: socket.socket, drain_timeout: float) -> Non
             number, lambda: (hurry if stop.is_set() else stop).set()
         )
     own = [] if sock.family == socket.AF_UNIX else [sock.getsockname()[:2]]
-    async with serving(setup, [sock], own=own) as server:
+    async with serving(setup, [sock], own=own) as running:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, running.reloader.ask)
         mode = " (report-only)" if setup.report_only else ""
         click.echo(
             f"exitgate: listening on {describe(sock)}{mode}; clients must trust {setup.state.ca_path}",
@@ -85,4 +97,4 @@ async def _serve(setup: Setup, sock: socket.socket, drain_timeout: float) -> Non
         )
         await stop.wait()
         click.echo(f"exitgate: stopping; requests under way have {drain_timeout:g} s", err=True)
-        await server.stop(drain_timeout, hurry)
+        await running.server.stop(drain_timeout, hurry)

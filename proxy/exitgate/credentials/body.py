@@ -48,6 +48,7 @@ def plan_body(
     allowed: frozenset[str],
     guarded: Sequence[SecretSpec],
     other_credentials: bool,
+    client: str | None = None,
 ) -> BodyPlan:
     names = _field_names(guarded)
     kind = body_kind(fields)
@@ -59,7 +60,7 @@ def plan_body(
     elif kind == "form" and not like_json and not fault:
         slots = list(_form_slots(keyring.finder, body, names))
     for _, _, slot in slots:
-        slot.check(keyring, allowed)
+        slot.check(keyring, allowed, client)
 
     if not other_credentials:
         if fault:

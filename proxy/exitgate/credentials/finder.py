@@ -20,10 +20,12 @@ class Hit:
     secret: str
     verbatim: bool
     same_case: bool
+    client: str | None
 
 
 class _Placeholder:
-    def __init__(self, secret: str, text: str) -> None:
+    def __init__(self, client: str | None, secret: str, text: str) -> None:
+        self.client = client
         self.secret = secret
         self.text = text.encode()
 
@@ -37,12 +39,13 @@ class _Placeholder:
         for found in self._pattern.finditer(data):
             verbatim = found[0] == self.text
             same_case = verbatim or unquote_to_bytes(found[0]) == self.text
-            yield Hit(found.start(), found.end(), self.secret, verbatim, same_case)
+            yield Hit(found.start(), found.end(), self.secret, verbatim, same_case, self.client)
 
 
 class Finder:
-    def __init__(self, placeholders: Mapping[str, str]) -> None:
-        known = [_Placeholder(secret, text) for secret, text in placeholders.items()]
+    def __init__(self, issued: Mapping[str | None, Mapping[str, str]]) -> None:
+        """`issued` holds each client's placeholders, by secret."""
+        known = [_Placeholder(client, *pair) for client, own in issued.items() for pair in own.items()]
         self._index = Index((placeholder.text.lower(), placeholder) for placeholder in known)
         self._shortest = min((len(placeholder.text) for placeholder in known), default=0)
 

@@ -45,6 +45,7 @@ def plan(
     allowed: frozenset[str],
     guarded: Sequence[SecretSpec],
     other_credentials: bool,
+    client: str | None = None,
 ) -> Plan:
     """`allowed` names the secrets that this request may carry; `guarded` are those of its host's services."""
     finder = keyring.finder
@@ -53,7 +54,7 @@ def plan(
     target_slots = list(_target_slots(finder, target))
     headers = _header_slots(finder, fields)
     for slot in _slots(target_slots, headers):
-        slot.check(keyring, allowed)
+        slot.check(keyring, allowed, client)
 
     exclusive = bool(guarded) and not other_credentials
     if exclusive:

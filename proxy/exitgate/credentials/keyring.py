@@ -11,49 +11,74 @@ from exitgate.credentials.finder import Finder
 from exitgate.credentials.forms import Form
 from exitgate.credentials.index import Index
 from exitgate.credentials.mask import History, Masker
-from exitgate.credentials.placeholders import placeholders
+from exitgate.credentials.placeholders import placeholders, placeholders_for
 from exitgate.credentials.sources import Secret, Unusable
 from exitgate.errors import StartError
+from exitgate.policy.policy import Policy
 from exitgate.policy.secrets import FileSource, SecretSpec
 from exitgate.reasons import Reason, Refusal
 
 
 class Keyring:
-    def __init__(self, specs: Mapping[str, SecretSpec], key: bytes) -> None:
-        """Reads nothing: use `open`."""
+    def __init__(
+        self,
+        specs: Mapping[str, SecretSpec],
+        issued: Mapping[str | None, Mapping[str, str]],
+        earlier: "Keyring | None" = None,
+    ) -> None:
+        """Reads every source. The values that `earlier` has had stay masked."""
         self.specs = specs
-        self.placeholders: Mapping[str, str] = placeholders(specs, key)
-        self.finder = Finder(self.placeholders)
+        self.issued = issued
+        """Each client's placeholders. A policy without clients has the one client None."""
+        self.finder = Finder(issued)
         self._values: dict[str, Secret] = {}
-        self._histories = {name: History() for name in specs}
+        self._histories: dict[str, History] = {name: History() for name in specs}
+        self._histories |= earlier._histories if earlier else {}
         self._maskers: dict[tuple[str, ...], Masker] = {}
         self._forms: Index[tuple[str, Form]] | None = None
+        self._all_placeholders = "\n".join(text for own in issued.values() for text in own.values())
+        if problems := [problem for name in specs if (problem := self._first_read(name))]:
+            raise StartError("\n".join(problems))
 
     @classmethod
     def open(cls, specs: Mapping[str, SecretSpec], key: bytes) -> Self:
-        keyring = cls(specs, key)
-        problems = []
-        for name, spec in specs.items():
-            try:
-                keyring._read(name)
-            except Unusable as problem:
-                problems.append(
-                    f"The secret {name} cannot be used: {sources.describe(spec.source)} {problem}."
-                )
-        if problems:
-            raise StartError("\n".join(problems))
-        return keyring
+        return cls(specs, {None: placeholders(specs, key)})
+
+    @classmethod
+    def of(cls, policy: Policy, key: bytes, *, tokens: bool, earlier: "Keyring | None") -> Self:
+        """With `tokens`, the clients' tokens are read and kept out of the log as secrets are."""
+        specs = dict(policy.secrets)
+        for client in policy.clients.values() if tokens else ():
+            specs[_token(client.name)] = SecretSpec(_token(client.name), client.token)
+        clients: list[str | None] = [*policy.clients] or [None]
+        return cls(specs, {client: placeholders_for(policy, key, client) for client in clients}, earlier)
+
+    @property
+    def placeholders(self) -> Mapping[str, str]:
+        return self.issued[None]
 
     async def values(self, names: Collection[str]) -> Mapping[str, Secret]:
-        for name in names:
-            # Every time: a file's size and times can stay the same across a quick rewrite.
-            if isinstance(self.specs[name].source, FileSource):
-                try:
-                    self._read(name)
-                except Unusable as problem:
-                    why = f"The secret {name} cannot be used at present: its file {problem}."
-                    raise Refusal(Reason.SECRET_UNAVAILABLE, why) from None
-        return {name: self._values[name] for name in names}
+        return {name: self._current(name) for name in names}
+
+    def token(self, client: str) -> Secret:
+        return self._current(_token(client))
+
+    def _current(self, name: str) -> Secret:
+        # Every time: a file's size and times can stay the same across a quick rewrite.
+        if isinstance(self.specs[name].source, FileSource):
+            try:
+                self._read(name)
+            except Unusable as problem:
+                why = f"The secret {name} cannot be used at present: its file {problem}."
+                raise Refusal(Reason.SECRET_UNAVAILABLE, why) from None
+        return self._values[name]
+
+    def _first_read(self, name: str) -> str | None:
+        try:
+            self._read(name)
+        except Unusable as problem:
+            return f"The secret {name} cannot be used: {sources.describe(self.specs[name].source)} {problem}."
+        return None
 
     def masker(self, specs: Sequence[SecretSpec]) -> Masker:
         names = tuple(spec.name for spec in specs)
@@ -82,10 +107,9 @@ class Keyring:
         secret = sources.read(self.specs[name].source)
         if name in self._values and self._values[name].reveal() == secret.reveal():
             return
-        text = secret.reveal().decode()
-        for owner, placeholder in self.placeholders.items():
-            if text in placeholder:
-                raise Unusable(f"holds the placeholder of {owner}, or a part of it, and not a real value")
+        if (text := secret.reveal().decode()) in self._all_placeholders:
+            owner = next(name for own in self.issued.values() for name in own if text in own[name])
+            raise Unusable(f"holds the placeholder of {owner}, or a part of it, and not a real value")
         self._histories[name].add(secret)
         self._forms = None
         self._values[name] = secret
@@ -98,3 +122,8 @@ class Keyring:
                 for form in history.forms
             )
         return self._forms
+
+
+def _token(client: str) -> str:
+    """No secret's name has a colon."""
+    return f"client:{client}"

@@ -9,6 +9,7 @@ import string
 from collections.abc import Mapping
 
 from exitgate.errors import UserError
+from exitgate.policy.policy import Policy
 from exitgate.policy.secrets import SecretSpec
 
 DEFAULT_PREFIX = "exitgate_"
@@ -24,6 +25,15 @@ def placeholders(specs: Mapping[str, SecretSpec], key: bytes) -> dict[str, str]:
         if (owner := owners.setdefault(placeholder.lower(), name)) != name:
             raise UserError(f"The secrets {owner} and {name} have the same placeholder. Give each its own.")
     return made
+
+
+def placeholders_for(policy: Policy, key: bytes, client: str | None) -> dict[str, str]:
+    """A named client has placeholders of its own, and only for its services' secrets."""
+    if client is None:
+        return placeholders(policy.secrets, key)
+    names = {name for service in policy.clients[client].services for name in policy.services[service].secrets}
+    own_key = hmac.digest(key, f"exitgate client 1\0{client}".encode(), "sha256")
+    return placeholders({name: policy.secrets[name] for name in sorted(names)}, own_key)
 
 
 def _derive(spec: SecretSpec, key: bytes) -> str:

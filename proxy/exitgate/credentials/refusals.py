@@ -35,6 +35,11 @@ def not_for_this_request(secret: str, place: Place) -> Refusal:
     return Refusal(Reason.SECRET_NOT_ALLOWED, why, mend=f"{_SERVICE}secrets: [{secret}]")
 
 
+def anothers(secret: str, place: Place) -> Refusal:
+    why = f"The placeholder of {secret} in {describe(place)} is another client's. Use this client's own."
+    return Refusal(Reason.SECRET_NOT_ALLOWED, why)
+
+
 def misplaced(spec: SecretSpec, place: Place) -> Refusal:
     places = sorted(_written(known) for known in spec.places)
     why = (

@@ -39,8 +39,10 @@ class Slot:
     hits: Sequence[Hit]
     syntax: Syntax
 
-    def check(self, keyring: Keyring, allowed: frozenset[str]) -> None:
+    def check(self, keyring: Keyring, allowed: frozenset[str], client: str | None) -> None:
         for hit in self.hits:
+            if hit.client != client:
+                raise refusals.anothers(hit.secret, self.place)
             if hit.secret not in allowed:
                 raise refusals.not_for_this_request(hit.secret, self.place)
             if self.place not in keyring.specs[hit.secret].places:

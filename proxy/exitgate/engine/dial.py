@@ -30,9 +30,9 @@ async def dial(destination: Destination, *, http2: bool, tunnel: bool) -> tuple[
         else:
             address = await _connect(link, destination.addresses)
         if destination.target.scheme == "https":
-            await _secure(
-                link, Tls(origin_context(destination.ca_file, http2=http2), destination.target.host)
-            )
+            revision = destination.revision if destination.ca_file else ""
+            context = origin_context(destination.ca_file, revision, http2=http2)
+            await _secure(link, Tls(context, destination.target.host))
     except BaseException:
         if hasattr(link, "transport"):
             link.abort()

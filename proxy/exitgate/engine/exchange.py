@@ -28,6 +28,7 @@ class Exchange:
         self._flow = flow
         self._relay = Relay(addon, pool, limits, flow, client)
         self._running = False
+        flow.end = self.end
         self.task = asyncio.get_running_loop().create_task(self._run())
 
     async def _run(self) -> None:
@@ -47,6 +48,7 @@ class Exchange:
             faults.report(error)
         finally:
             self._running = False
+            self._flow.close()
             self._relay.client.close()
 
     async def _verdict(self) -> Forward | Response:

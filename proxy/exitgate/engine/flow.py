@@ -3,15 +3,17 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from mitmproxy.http import Request
 
 from exitgate.engine.messages import END, Part, declared_length, interim_continue, tokens
 from exitgate.engine.stream import Stream
 from exitgate.limits import PIECE_BYTES
-from exitgate.reasons import Refusal
+from exitgate.reasons import Reason, Refusal
 
 _MOMENT_SECONDS = 0.02
 
@@ -28,6 +30,12 @@ class Arrival:
     sni: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class UploadLimit:
+    size: int
+    why: str
+
+
 class Flow:
     def __init__(self, arrival: Arrival, request: Request | None, client: Stream | None = None) -> None:
         self.id = secrets.token_hex(8)
@@ -39,6 +47,11 @@ class Flow:
         """What has been taken from the client, to be sent first."""
         self._client = client
         self._invited = False
+        self._upload_limit: UploadLimit | None = None
+        self._spool: BinaryIO | None = None
+        self._after_spool: list[Part] = []
+        self.end: Callable[[Refusal], None] = lambda why: None
+        """Stops the exchange from outside."""
 
         self.address: str | None = None
         self.status: int | None = None
@@ -49,6 +62,56 @@ class Flow:
         """The client has the origin's head, so the gate can no longer answer in its place."""
         self.abandoned = False
         """Nobody waits for a reply any more."""
+
+    def limit_upload(self, limit: UploadLimit) -> None:
+        assert self.request
+        self._upload_limit = limit
+        if self.request.data.method != b"CONNECT":
+            self._check_upload(declared_length(self.request.headers.fields) or 0)
+
+    def count_sent(self, size: int) -> None:
+        """Before the bytes are sent."""
+        self._check_upload(self.bytes_sent + size)
+        self.bytes_sent += size
+
+    def _check_upload(self, size: int) -> None:
+        if self._upload_limit and size > self._upload_limit.size:
+            raise Refusal(Reason.TOO_LARGE, self._upload_limit.why)
+
+    async def next_part(self) -> Part:
+        """What follows `ahead`."""
+        assert self._client
+        if self._spool:
+            return self._spool.read(PIECE_BYTES) or self._after_spool.pop(0)
+        return await self._client.receive()
+
+    async def spool_body(self, file: BinaryIO, limit: int) -> bool:
+        """Copy the whole body to `file`, from which it will be sent. False if it is longer than `limit`.
+
+        The flow closes the file. Read it with `os.pread`, which leaves its position alone.
+        """
+        assert self._client
+        self._spool = file
+        self.invite_body()
+        parts, kept = list(self.ahead), END in self.ahead
+        while END not in self._after_spool:
+            part = parts.pop(0) if parts else await self._client.receive()
+            if not isinstance(part, bytes):
+                self._after_spool.append(part)
+                continue
+            self._check_upload(file.tell() + len(part))
+            if file.tell() + len(part) > limit:
+                return False
+            file.write(part)
+        size = file.tell()
+        file.seek(0)
+        if not kept:
+            self.ahead = [file.read(), *self._after_spool] if size < PIECE_BYTES else []
+        return True
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()
 
     def invite_body(self) -> None:
         """Answer `Expect: 100-continue`, once."""

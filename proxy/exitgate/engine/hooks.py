@@ -22,6 +22,9 @@ class Destination:
     """All that may be dialled, or asked of the company proxy."""
     ca_file: Path | None
     via: Via | None
+    client: str | None
+    revision: str
+    """A connection is shared only within one client and one revision, since `ca_file` may have changed."""
 
 
 class ResponseFilter(Protocol):

@@ -121,7 +121,14 @@ class Pool:
 
 
 def _key(destination: Destination, speak: Speak) -> Hashable:
-    return destination.target, destination.ca_file, destination.via, speak
+    return (
+        destination.target,
+        destination.ca_file,
+        destination.via,
+        destination.client,
+        destination.revision,
+        speak,
+    )
 
 
 def _agreed_on_http2(destination: Destination, link: Link) -> bool:

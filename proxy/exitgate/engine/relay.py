@@ -124,7 +124,7 @@ class Relay:
         ahead = list(self._flow.ahead)
         try:
             while not origin.ended:
-                self._pass_up(origin, ahead.pop(0) if ahead else await self.client.receive())
+                self._pass_up(origin, ahead.pop(0) if ahead else await self._flow.next_part())
                 await origin.drain()
         except Broken:  # The download sees it too, after any early answer.
             pass
@@ -132,9 +132,9 @@ class Relay:
             origin.fail(error if isinstance(error, Refusal) else faults.report(error))
 
     def _pass_up(self, origin: Stream, part: Part) -> None:
-        size = self._flow.bytes_sent + (len(part) if isinstance(part, bytes) else 0)
-        self._check_upload(size, whole=not isinstance(part, bytes))
-        self._flow.bytes_sent = size
+        size = len(part) if isinstance(part, bytes) else 0
+        self._check_upload(self._flow.bytes_sent + size, whole=not isinstance(part, bytes))
+        self._flow.count_sent(size)
         origin.send(self._addon.requesttrailers(self._flow, part) if isinstance(part, Headers) else part)
 
     def _check_upload(self, size: int, *, whole: bool) -> None:

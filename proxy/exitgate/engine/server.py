@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import time
+from collections import Counter
 from functools import partial
 
 from exitgate.engine.exchange import Exchange
@@ -28,6 +29,8 @@ class Server:
         self._listeners: list[asyncio.Server] = []
         self._visits: set[Visit] = set()
         self._exchanges: set[Exchange] = set()
+        self._connections: Counter[str] = Counter()
+        self._requests: Counter[str] = Counter()
         self._loop = asyncio.get_running_loop()
         self._sweeper = self._loop.call_soon(self._sweep)
 
@@ -40,23 +43,32 @@ class Server:
 
     def admit(self, visit: Visit) -> Refusal | None:
         self._visits.add(visit)
+        self._connections[visit.peer] += 1
         most = self.limits.max_connections
-        if len(self._visits) <= most:
+        if self._connections[visit.peer] <= most:
             return None
-        if len(self._visits) > 2 * most:  # Even the refused are heard out, and that too has a limit.
+        if (
+            self._connections[visit.peer] > 2 * most
+        ):  # Even the refused are heard out, and that too has a limit.
             self._loop.call_soon(visit.transport.close)
         return Refusal(Reason.RATE_LIMITED, f"This client has {most} connections open (--max-connections).")
 
     def leave(self, visit: Visit) -> None:
-        self._visits.discard(visit)
+        self._visits.remove(visit)
+        _count_down(self._connections, visit.peer)
 
-    def start_exchange(self, flow: Flow, client: Stream) -> None:
-        if len(self._exchanges) >= (most := self.limits.max_connections):
+    def start_exchange(self, flow: Flow, client: Stream, peer: str) -> None:
+        if self._requests[peer] >= (most := self.limits.max_connections):
             why = f"This client has {most} requests under way (--max-connections)."
             flow.failure = Refusal(Reason.RATE_LIMITED, why)
         exchange = Exchange(self.addon, self._pool, self.limits, flow, client)
         self._exchanges.add(exchange)
-        exchange.task.add_done_callback(lambda _: self._exchanges.discard(exchange))
+        self._requests[peer] += 1
+        exchange.task.add_done_callback(lambda _: self._finished(exchange, peer))
+
+    def _finished(self, exchange: Exchange, peer: str) -> None:
+        self._exchanges.remove(exchange)
+        _count_down(self._requests, peer)
 
     def _sweep(self) -> None:
         self._sweeper = self._loop.call_later(_SWEEP_SECONDS, self._sweep)
@@ -90,3 +102,9 @@ class Server:
         for link in self._pool.links():
             link.abort()
         self._sweeper.cancel()
+
+
+def _count_down(counts: Counter[str], peer: str) -> None:
+    counts[peer] -= 1
+    if not counts[peer]:
+        del counts[peer]

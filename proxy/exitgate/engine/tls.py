@@ -76,7 +76,8 @@ def _context(protocol: int, *, http2: bool) -> ssl.SSLContext:
 
 
 @lru_cache(maxsize=64)
-def origin_context(ca_file: Path | None, *, http2: bool) -> ssl.SSLContext:
+def origin_context(ca_file: Path | None, revision: str = "", *, http2: bool) -> ssl.SSLContext:
+    """`ca_file` is read again for each revision."""
     context = _context(ssl.PROTOCOL_TLS_CLIENT, http2=http2)
     context.hostname_checks_common_name = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -28,13 +28,10 @@ type Count = Callable[[int], None]
 
 
 def _counters(flow: Flow) -> tuple[Count, Count]:
-    def sent(size: int) -> None:
-        flow.bytes_sent += size
-
     def received(size: int) -> None:
         flow.bytes_received += size
 
-    return sent, received
+    return flow.count_sent, received
 
 
 async def _both(*pumps: Coroutine[None, None, None], until: str) -> None:

@@ -45,6 +45,8 @@ class Visit(Link):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        address = transport.get_extra_info("peername")
+        self.peer: str = address[0] if isinstance(address, tuple) else "local"
         if refusal := self._server.admit(self):
             self.switch(Http1Server)
             self.malformed(Malformed(refusal))
@@ -62,7 +64,7 @@ class Visit(Link):
             self._entering = asyncio.create_task(self._enter(stream))
         else:
             self._logged = True
-            self._server.start_exchange(flow, stream)
+            self._server.start_exchange(flow, stream, self.peer)
 
     async def _enter(self, connect: Stream | None = None) -> None:
         try:

@@ -4,7 +4,6 @@ All text that leaves here has been redacted, and is cut only after that.
 """
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from exitgate.audit.records import RequestRecord, ResponseRecord
@@ -12,22 +11,23 @@ from exitgate.engine.flow import Flow
 from exitgate.engine.hooks import Response
 from exitgate.gate.denial import Denial, reply
 from exitgate.gate.normalise import query_pairs
+from exitgate.gate.snapshot import Snapshot
 from exitgate.policy.decide import Decision, Request
 from exitgate.policy.hosts import Target
 from exitgate.policy.rules import METHODS
 from exitgate.reasons import Refusal
 
-CLIENT = "default"
+DEFAULT_CLIENT = "default"
 _PATH_CHARS = 4096
 _WORD_CHARS = 64
 _MAX_KEYS = 50
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Attempt:
     flow: Flow
-    redact: Callable[[str], str]
-    policy_hash: str
+    snapshot: Snapshot
+    client: str | None = None
     method: str | None = None
     path: str | None = None
     query: str = ""
@@ -44,6 +44,9 @@ class Attempt:
             self.method = sent.data.method.decode("latin-1")
             self.path, _, self.query = sent.data.path.decode("latin-1").partition("?")
 
+    def redact(self, text: str) -> str:
+        return self.snapshot.keyring.redact(text)
+
     def request_record(self, refusal: Refusal | None) -> RequestRecord:
         target, request, service = self.target, self.request, self.decision and self.decision.service
         denied = refusal or self.waived
@@ -53,7 +56,7 @@ class Attempt:
         keys = list(dict.fromkeys(key for key, _ in query_pairs(self.query and self.redact(self.query), "&")))
         record: RequestRecord = {
             "id": self.flow.id,
-            "client": CLIENT,
+            "client": self.client or (None if self.snapshot.policy.clients else DEFAULT_CLIENT),
             "method": method and self._word(method),
             "scheme": target.scheme if target else None,
             "host": self.redact(target.host) if target else None,
@@ -66,7 +69,7 @@ class Attempt:
             "detail": self.redact(denied.why)[:_PATH_CHARS] if denied else None,
             "service": service.name if service else None,
             "secrets": [] if refusal else list(self.secrets),
-            "policy": self.policy_hash,
+            "policy": self.snapshot.policy.hash,
         }
         if request and request.overrides:
             record["overrides"] = [_known_method(method) for method in request.overrides[:_MAX_KEYS]]
@@ -90,7 +93,7 @@ class Attempt:
 
     def denial(self, refusal: Refusal) -> Response:
         asked, why, mend = (self.redact(text) for text in (self._asked(), refusal.why, refusal.mend))
-        denial = Denial(self.flow.id, refusal.reason, refusal.status, asked[:300], why, mend)
+        denial = Denial(self.flow.id, refusal.reason, refusal.status, asked[:300], why, mend, refusal.fields)
         return reply(denial, self.flow.request)
 
     def _asked(self) -> str:

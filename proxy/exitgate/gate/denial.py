@@ -29,6 +29,7 @@ class Denial:
     asked: str
     why: str
     mend: str
+    fields: Fields
 
     @property
     def line(self) -> str:
@@ -99,6 +100,7 @@ def _response(denial: Denial, status: int, content_type: bytes, body: bytes, mor
         (b"X-Content-Type-Options", b"nosniff"),
         (b"X-Exitgate-Reason", denial.reason.encode()),
         (b"X-Exitgate-Request-Id", denial.id.encode()),
+        *denial.fields,
         *more,
     ]
     return make_response(

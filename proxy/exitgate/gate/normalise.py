@@ -5,11 +5,12 @@ is written from the result.
 """
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote_plus
 
-from exitgate.engine.flow import Arrival
+from exitgate.engine.flow import Arrival, Flow
 from exitgate.engine.hooks import Request as HttpRequest
 from exitgate.engine.messages import (
     TOKEN,
@@ -73,10 +74,18 @@ def target_of(arrival: Arrival, request: HttpRequest) -> Target:
     )
 
 
-def normalise(arrival: Arrival, request: HttpRequest, target: Target) -> Request:
+def evident_target(flow: Flow) -> Target | None:
+    """For the record of an attempt that was refused before it was judged."""
+    try:
+        return target_of(flow.arrival, flow.request) if flow.request else arrival_target(flow.arrival)
+    except Refusal:
+        return None
+
+
+def normalise(arrival: Arrival, request: HttpRequest, target: Target, client: str | None) -> Request:
     """Check `request`, and leave it with one Host field and none that could redirect it."""
     if target.scheme == "tcp":
-        return Request(target, "CONNECT", "")
+        return Request(target, "CONNECT", "", client=client, time=time.time())
     _check_syntax(request)
     _check_size(request)
     host = _agreed_host(arrival, request, target)
@@ -84,7 +93,8 @@ def normalise(arrival: Arrival, request: HttpRequest, target: Target) -> Request
     request.headers.fields = ((b"Host", host), *without(fields, {b"host"}))
     path, _, query = request.data.path.decode("latin-1").partition("?")
     method = "WS" if is_websocket(request) else request.data.method.decode()
-    return Request(target, method, path, tuple(dict.fromkeys(_overrides(fields, query))))
+    overrides = tuple(dict.fromkeys(_overrides(fields, query)))
+    return Request(target, method, path, overrides, client=client, time=time.time())
 
 
 def _check_syntax(request: HttpRequest) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypedDict
 
 from exitgate.credentials import body, inject
 from exitgate.credentials.keyring import Keyring
@@ -10,9 +11,16 @@ from exitgate.engine.flow import Flow
 from exitgate.engine.messages import declared_length
 from exitgate.gate.masking import Masking, Untouched
 from exitgate.limits import BUFFERED_BODY_BYTES
-from exitgate.policy.decide import Decision
-from exitgate.policy.hosts import Target
+from exitgate.policy.decide import Decision, Request
+from exitgate.policy.secrets import SecretSpec
 from exitgate.reasons import Reason, Refusal
+
+
+class _Rules(TypedDict):
+    allowed: frozenset[str]
+    guarded: tuple[SecretSpec, ...]
+    other_credentials: bool
+    client: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,16 +46,18 @@ class Plan:
         return Untouched()
 
 
-async def plan(keyring: Keyring, flow: Flow, target: Target, decision: Decision) -> Plan:
+async def plan(keyring: Keyring, flow: Flow, request: Request, decision: Decision) -> Plan:
     assert flow.request
     # A raw tunnel's CONNECT is addressed to the gate: none of it goes on.
-    fields = () if target.scheme == "tcp" else flow.request.headers.fields
-    allowed, guarded, others = decision.secrets, decision.guarded, decision.other_credentials
-    path = flow.request.data.path
-    head = inject.plan(
-        keyring, path, fields, host=target.host, allowed=allowed, guarded=guarded, other_credentials=others
-    )
-    if not body.wants_body(allowed, guarded, fields):
+    fields = () if request.target.scheme == "tcp" else flow.request.headers.fields
+    rules: _Rules = {
+        "allowed": decision.secrets,
+        "guarded": decision.guarded,
+        "other_credentials": decision.other_credentials,
+        "client": request.client,
+    }
+    head = inject.plan(keyring, flow.request.data.path, fields, host=request.target.host, **rules)
+    if not body.wants_body(decision.secrets, decision.guarded, fields):
         return Plan(decision, head, None)
     too_long = (declared_length(fields) or 0) > BUFFERED_BODY_BYTES
     if too_long or (content := await flow.read_body(BUFFERED_BODY_BYTES)) is None:
@@ -55,7 +65,4 @@ async def plan(keyring: Keyring, flow: Flow, target: Target, decision: Decision)
             f"A body that may hold a secret is read whole, and this is over {BUFFERED_BODY_BYTES >> 20} MiB."
         )
         raise Refusal(Reason.TOO_LARGE, why)
-    planned = body.plan_body(
-        keyring, content, fields, allowed=allowed, guarded=guarded, other_credentials=others
-    )
-    return Plan(decision, head, planned)
+    return Plan(decision, head, body.plan_body(keyring, content, fields, **rules))

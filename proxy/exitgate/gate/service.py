@@ -5,18 +5,28 @@ import os
 import resource
 import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from exitgate import __version__, faults
 from exitgate.audit.writer import AuditUnavailable
 from exitgate.engine.server import Server
 from exitgate.errors import StartError
+from exitgate.gate import journal
 from exitgate.gate.addon import Gate
+from exitgate.gate.approving import Approver
+from exitgate.gate.reload import Reloader
 from exitgate.gate.setup import Setup
 from exitgate.network.authority import Authority
 from exitgate.network.listen import describe
 from exitgate.network.resolver import Resolver
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    server: Server
+    reloader: Reloader
 
 
 @asynccontextmanager
@@ -26,22 +36,24 @@ async def serving(
     captured: Sequence[socket.socket] = (),
     *,
     own: Sequence[tuple[str, int]] = (),
-) -> AsyncIterator[Server]:
+) -> AsyncIterator[Running]:
     """`own` are the listeners' addresses in the network from which the gate dials."""
     asyncio.get_running_loop().set_exception_handler(_report)
     _allow_descriptors()
-    server = Server(Gate(setup, Authority.open(setup.state), Resolver(own)), setup.limits)
-    _record_start(setup, proxy)
-    try:
+    approver = Approver(setup)
+    gate = Gate(setup, Authority.open(setup.state), Resolver(own), approver)
+    server, reloader = Server(gate, setup.limits), Reloader(setup, gate)
+    async with AsyncExitStack() as ending:
+        _record_start(setup, proxy)
+        ending.callback(journal.after, setup.audit, "stop", {})
+        await ending.enter_async_context(approver.listening())
+        ending.push_async_callback(server.stop, grace=0)
+        ending.callback(asyncio.create_task(reloader.watch()).cancel)
         for sock in proxy:
             await server.listen(sock, captured=False)
         for sock in captured:
             await server.listen(sock, captured=True)
-        yield server
-    finally:
-        await server.stop(grace=0)
-        with suppress(AuditUnavailable):
-            setup.audit.write("stop", {})
+        yield Running(server, reloader)
 
 
 def _record_start(setup: Setup, proxy: Sequence[socket.socket]) -> None:

@@ -1,30 +1,50 @@
 """All that a gate needs before it listens. Light to import, so that `run` can start its command at once."""
 
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from exitgate.audit.writer import AuditLog
 from exitgate.credentials.keyring import Keyring
+from exitgate.gate.snapshot import Snapshot
 from exitgate.limits import Limits
 from exitgate.network.via import Via
 from exitgate.policy.policy import Policy
 from exitgate.state import State
 
+_FILE_TIME_LAG_NS = 20_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where the policy comes from, at the start and at each reload. Make it before the first `load`."""
+
+    load: Callable[[], Policy]
+    vet: Callable[[Policy], None] = lambda policy: None
+    """Raises UserError if a policy that was loaded again must not be used."""
+    first_read_ns: int = field(default_factory=lambda: time.time_ns() - _FILE_TIME_LAG_NS)
+
 
 @dataclass(frozen=True, slots=True)
 class Setup:
+    source: Source
     policy: Policy
+    """As it was at the start, like `keyring`."""
     keyring: Keyring
     state: State
     audit: AuditLog
     report_only: bool
     via: Via | None
     limits: Limits
+    client: str | None
+    """The one client that this gate serves, with no token asked."""
 
     @classmethod
     def open(
         cls,
+        source: Source,
         policy: Policy,
         state: State,
         audit_path: Path | None,
@@ -32,7 +52,9 @@ class Setup:
         report_only: bool,
         via: Via | None = None,
         limits: Limits | None = None,
+        client: str | None = None,
     ) -> Self:
         """Reads every secret and opens the log, which is stdout if there is no path."""
-        keyring = Keyring.open(policy.secrets, state.placeholder_key())
-        return cls(policy, keyring, state, AuditLog.open(audit_path), report_only, via, limits or Limits())
+        keyring = Snapshot.open(policy, state, client).keyring
+        audit = AuditLog.open(audit_path)
+        return cls(source, policy, keyring, state, audit, report_only, via, limits or Limits(), client)

@@ -5,11 +5,11 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from exitgate.credentials.keyring import Keyring
-from exitgate.errors import StartError
+from exitgate.errors import StartError, UserError
 from exitgate.gate.background import BackgroundGate
 from exitgate.gate.setup import Setup
 from exitgate.network.trust import ensure_ca
@@ -37,7 +37,7 @@ class Launch:
 
     def run(self, wishes: Wishes, settings: Sequence[str], grace: float) -> int:
         """Gives the exit status. Nothing of the sandbox is left, whether it returns or raises."""
-        secret_in = _secret_finder(self.setup.keyring)
+        secret_in = _secret_finder(self.setup.keyring, self.setup.client)
         environment.check_command(wishes.command, secret_in)
         requested = environment.requested(settings, self.policy.secrets, secret_in)
         capture = self._capture()
@@ -58,13 +58,23 @@ class Launch:
                 raise StartError("a protected file was replaced while the sandbox was built. Try again.")
             listeners = sandbox.listeners
             threading.Thread(target=dns.serve, args=(listeners.resolver, ADDRESS), daemon=True).start()
-            gate = BackgroundGate(self.setup, [listeners.proxy], listeners.captured)
+            gate = BackgroundGate(self._reloading(watch, layout), [listeners.proxy], listeners.captured)
             gate.start()
             cleanup.callback(gate.stop)
             Supervisor(sandbox, terminal, signals, grace).run()
             status = sandbox.end()
             breached = watch.breached()
         return 125 if gate.failed or breached else status
+
+    def _reloading(self, watch: Watch, layout: Layout) -> Setup:
+        """A running sandbox takes no more mounts, so a reload may name only files that are safe from it."""
+
+        def vet(policy: Policy) -> None:
+            added = set(_secret_files(policy)) - set(_secret_files(self.policy))
+            if not watch.vouches_for(policy.files) or any(layout.visible(file.resolve()) for file in added):
+                raise UserError("it names a file that the running sandbox can reach. Start the run again.")
+
+        return replace(self.setup, source=replace(self.setup.source, vet=vet))
 
     def _capture(self) -> Capture:
         capture = Capture.plan(self.policy.ports, self.policy.loopback_targets)
@@ -78,21 +88,25 @@ class Launch:
 
     def _gate_variables(self, capture: Capture) -> dict[str, str]:
         return environment.gate_variables(
-            capture.proxy_url, str(trust.BUNDLE), self.setup.keyring.placeholders
+            capture.proxy_url, str(trust.BUNDLE), self.setup.keyring.issued[self.setup.client]
         )
 
     def _guarded(self, secret_in: environment.SecretIn) -> Guarded:
-        sources = [spec.source for spec in self.policy.secrets.values()]
         # The roots by which the gate verifies origins are as good as part of the policy.
         roots = [Path(name) for name in [os.environ.get("SSL_CERT_FILE")] if name]
         return Guarded(
             ca=ensure_ca(self.state),
             state=self.state_path,
             audit=self.audit,
-            secret_files=[source.path for source in sources if isinstance(source, FileSource)],
+            secret_files=_secret_files(self.policy),
             policy_files=[*self.policy.files, *roots],
             secret_in=secret_in,
         )
+
+
+def _secret_files(policy: Policy) -> list[Path]:
+    sources = [spec.source for spec in policy.secrets.values()] + [c.token for c in policy.clients.values()]
+    return [source.path for source in sources if isinstance(source, FileSource)]
 
 
 def _warn_of_rotation(layout: Layout, secret_files: Sequence[Path]) -> None:
@@ -122,13 +136,13 @@ def _report(watch: Watch) -> None:
             print(f"exitgate: {line}", file=sys.stderr)
 
 
-def _secret_finder(keyring: Keyring) -> environment.SecretIn:
+def _secret_finder(keyring: Keyring, client: str | None) -> environment.SecretIn:
     def secret_in(text: str) -> str | None:
         # `redact` marks placeholders as well, and those may go in.
-        for placeholder in keyring.placeholders.values():
+        for placeholder in keyring.issued[client].values():
             text = text.replace(placeholder, " ")
         redacted = keyring.redact(text)
-        marks = {name: f"{{{name}}}" for name in keyring.placeholders}
+        marks = {name: f"{{{name}}}" for name in keyring.specs}
         return next((name for name, mark in marks.items() if redacted.count(mark) > text.count(mark)), None)
 
     return secret_in
