@@ -1,0 +1,66 @@
+# A coding agent that works on acme/app. It can push there and open pull requests; a person approves merges.
+#
+#   exitgate run -p coding-agent.yaml -- COMMAND
+version: 1
+
+secrets:
+  ANTHROPIC_API_KEY: {env: ANTHROPIC_API_KEY, prefix: sk-ant-}
+  # Reading is allowed on all of GitHub, so use a token that can see only what the agent may see.
+  GITHUB_TOKEN: {env: GITHUB_TOKEN, prefix: ghp_, length: 40}
+
+services:
+  model:
+    preset: anthropic@1
+    secrets: [ANTHROPIC_API_KEY]
+
+  github:
+    preset: github@1
+    secrets: [GITHUB_TOKEN]
+    allow:
+      # The gate does not see which branch is pushed: protect the main one on GitHub.
+      - POST /acme/app.git/git-receive-pack
+      - POST /repos/acme/app/pulls
+      - PATCH /repos/acme/app/pulls/*
+      - POST /repos/acme/app/issues/*/comments
+    # Most of `gh` POSTs to /graphql, where a query cannot be told from a change. `gh api repos/...` does not.
+    ask: ["POST /graphql"]
+
+  # Downloads have signed URLs, which a service with secrets would take for a stranger's credential.
+  github-downloads:
+    hosts: [objects.githubusercontent.com, release-assets.githubusercontent.com]
+    allow: read
+
+  # Put your own mirrors here. `exitgate init` finds them.
+  pip:
+    preset: pip@1
+    hosts: [python.mirror.example]
+  npm:
+    preset: npm@1
+    hosts: [npm.mirror.example]
+
+  docs:
+    hosts: [docs.python.org, developer.mozilla.org]
+    allow: read
+
+tests:
+  - request: POST https://api.anthropic.com/v1/messages
+    expect: allow
+    secrets: [ANTHROPIC_API_KEY]
+  - request: POST https://github.com/acme/app.git/git-receive-pack
+    expect: allow
+    secrets: [GITHUB_TOKEN]
+  - request: POST https://github.com/acme/other.git/git-receive-pack
+    expect: deny
+  - request: PUT https://api.github.com/repos/acme/app/pulls/7/merge
+    expect: ask
+  - request: POST https://api.github.com/graphql
+    expect: ask
+  - request: POST https://api.github.com/repos/acme/app/keys
+    expect: deny
+  - request: POST https://api.github.com/gists
+    expect: deny
+  - request: GET https://python.mirror.example/simple/tiny/
+    expect: allow
+    secrets: []
+  - request: PUT https://npm.mirror.example/tiny
+    expect: deny

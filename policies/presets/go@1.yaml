@@ -1,0 +1,28 @@
+version: 1
+description: Fetch modules from a Go module proxy, and check them against a checksum database.
+
+service:
+  allow:
+    - GET /**/@v/list
+    - GET /**/@v/*.info
+    - GET /**/@v/*.mod
+    - GET /**/@v/*.zip
+    - GET /**/@latest
+    # The checksum database: through the proxy, and on a host of its own.
+    - GET /**/sumdb/*/supported
+    - GET /**/sumdb/*/latest
+    - GET /**/sumdb/*/lookup/**
+    - GET /**/sumdb/*/tile/**
+    - GET /latest
+    - GET /lookup/**
+    - GET /tile/**
+
+tests:
+  - {request: GET /code.example/!acme/tiny/@v/list, expect: allow}
+  - {request: GET /repository/go/code.example/%21acme/tiny/@v/v1.0.0.zip, expect: allow}
+  - {request: GET /code.example/tiny/@latest, expect: allow}
+  - {request: GET /sumdb/sums.example/supported, expect: allow}
+  - {request: GET /lookup/code.example/tiny@v1.0.0, expect: allow}
+  - {request: GET /tile/8/0/x001/234.p/5, expect: allow}
+  - {request: GET /api/security/users, expect: deny}
+  - {request: PUT /code.example/tiny/@v/v1.0.0.zip, expect: deny}

@@ -1,0 +1,29 @@
+version: 1
+description: The OpenAI API, for inference only.
+
+service:
+  hosts: [api.openai.com]
+  allow:
+    - POST /v1/responses
+    - POST /v1/responses/compact
+    - POST /v1/responses/input_tokens
+    - POST /v1/chat/completions
+    - POST /v1/completions
+    - POST /v1/embeddings
+    - POST /v1/moderations
+    - GET /v1/models
+    - GET /v1/models/*
+
+tests:
+  - {request: POST https://api.openai.com/v1/responses, expect: allow}
+  - {request: POST https://api.openai.com/v1/responses/compact, expect: allow}
+  - {request: POST https://api.openai.com/v1/chat/completions, expect: allow}
+  - {request: POST https://api.openai.com/v1/embeddings, expect: allow}
+  - {request: GET https://api.openai.com/v1/models, expect: allow}
+  # These read what other users of the project have stored.
+  - {request: GET https://api.openai.com/v1/chat/completions, expect: deny}
+  - {request: GET https://api.openai.com/v1/responses/resp_1, expect: deny}
+  - {request: POST https://api.openai.com/v1/files, expect: deny}
+  - {request: POST https://api.openai.com/v1/fine_tuning/jobs, expect: deny}
+  - {request: DELETE https://api.openai.com/v1/models/tuned, expect: deny}
+  - {request: POST https://api.openai.com/v1/organization/admin_api_keys, expect: deny}

@@ -1,0 +1,55 @@
+"""The presets and the examples that ship with exitgate."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from exitgate.cli.main import main
+from exitgate.policy import presets
+from exitgate.policy.proofs import failures
+
+EXAMPLES = Path(__file__).parents[1] / "policies/examples"
+# Policies name these versions and trust them. To change what one allows, add the next version beside it.
+RELEASED = {
+    "anthropic@1": "b903fb3b6866bae7",
+    "apt@1": "7be49814bee80c65",
+    "cargo@1": "6c968a6e7da176d8",
+    "github@1": "ac1708197f406c31",
+    "go@1": "1f6ec82b3234f374",
+    "npm@1": "39f29c0c698cbc2c",
+    "openai@1": "50a8ea4d3750245e",
+    "pip@1": "9510c522c6a55e9b",
+}
+
+
+def service_of(name):
+    return yaml.safe_load((presets.directory() / f"{name}.yaml").read_text())["service"]
+
+
+def test_a_released_preset_never_changes():
+    texts = {name: json.dumps(service_of(name), sort_keys=True) for name in presets.available()}
+    assert {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()} == RELEASED
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_preset_passes_its_own_tests(name):
+    policy = presets.load_preset_tests(name)
+    assert {test.expect for test in policy.tests} >= {"allow", "deny"}
+    assert [str(failure) for failure in failures(policy)] == []
+
+
+@pytest.mark.parametrize("name", ["pip@1", "npm@1", "apt@1", "cargo@1", "go@1"])
+def test_a_package_preset_names_no_host_and_only_reads(name):
+    (service,) = presets.load_preset_tests(name).services.values()
+    assert "hosts" not in service_of(name) and not service.ask
+    assert all(rule.methods <= {"GET", "HEAD", "OPTIONS"} for rule in service.allow)
+
+
+@pytest.mark.parametrize("name", ["coding-agent", "data-agent", "shared-ci"])
+def test_an_example_passes_its_tests_with_no_warning(name):
+    result = CliRunner().invoke(main, ["check", "--strict", str(EXAMPLES / f"{name}.yaml")])
+    assert (result.exit_code, "tests passed" in result.output) == (0, True), result.output
