@@ -8,7 +8,7 @@ import click
 from exitgate import __version__
 from exitgate.errors import StartError, UserError
 
-COMMANDS = ("run", "serve", "env", "doctor", "check", "explain", "schema", "audit")
+COMMANDS = ("run", "serve", "env", "init", "doctor", "check", "explain", "schema", "learn", "replay", "audit")
 
 
 class Commands(click.Group):

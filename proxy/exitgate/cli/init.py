@@ -1,0 +1,48 @@
+"""`exitgate init`: a starter policy, with the hosts that the user's own tools are set to use."""
+
+import os
+import shlex
+from functools import partial
+from pathlib import Path
+
+import click
+
+from exitgate.cli.output import STDOUT, save
+from exitgate.errors import UserError
+from exitgate.starter.survey import survey
+from exitgate.starter.template import hosts, starter_policy
+from exitgate.terminal import inert
+
+_say = partial(click.echo, err=True)
+_DEFAULT = Path("policy.yaml")
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
+    default=_DEFAULT,
+    show_default=True,
+    metavar="FILE",
+    help="Where to write the policy; - is standard output.",
+)
+@click.option("--force", is_flag=True, help="Replace the file if it is there.")
+def init(output: Path, force: bool) -> None:
+    """Write a starter policy from your pip, npm, apt and git settings."""
+    name = inert(shlex.quote(str(_DEFAULT if output == STDOUT else output)))
+    if output != STDOUT and os.path.lexists(output) and not force:
+        raise UserError(f"{name} is already there. Name another file with -o, or replace it with --force.")
+    found = survey()
+    if output == STDOUT:
+        click.echo(starter_policy(found), nl=False)
+    else:
+        save(output, starter_policy(found))
+        _say(f"Wrote {name}.")
+    for tool, places in {"pip": found.pip, "npm": found.npm, "apt": found.apt, "git": found.git}.items():
+        _say(f"  {tool}: {', '.join(map(str, hosts(places))) or 'no host found'}")
+    _say(
+        "\nNext, run a job that you trust, and learn what else it needs:\n"
+        f"  exitgate run -p {name} --report-only --audit learn.jsonl -- COMMAND\n"
+        f"  exitgate learn -p {name} -o {name} learn.jsonl"
+    )

@@ -1,0 +1,115 @@
+"""`exitgate learn`: a policy from a log. It reads no secret and uses no network."""
+
+import os
+import sqlite3
+import sys
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+
+import click
+
+from exitgate.cli import options
+from exitgate.cli.output import STDOUT, save
+from exitgate.errors import UserError
+from exitgate.policy.load import load_policy
+from exitgate.policy.proofs import failures
+from exitgate.review.learning.draft import Draft
+from exitgate.review.learning.learn import Lesson
+from exitgate.review.learning.learn import learn as learn_from
+from exitgate.review.learning.seen import Seen
+from exitgate.review.reader import LogReader
+from exitgate.review.wording import count
+from exitgate.terminal import inert
+
+_say = partial(click.echo, err=True)
+_SHOWN = 3
+
+
+@click.command()
+@click.argument(
+    "logs",
+    nargs=-1,
+    required=True,
+    metavar="LOG...",
+    type=click.Path(allow_dash=True, readable=False, path_type=Path),
+)
+@options.policy(required=False)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
+    default=STDOUT,
+    metavar="FILE",
+    help="Write the policy there, in one step. It may be the file given with -p.",
+)
+@click.option("--denied", is_flag=True, help="Also learn requests that were refused for want of a rule.")
+def learn(logs: tuple[Path, ...], policy_file: Path | None, output: Path, denied: bool) -> None:
+    """Print a policy that allows what the logs show, and little else.
+
+    Make the log with `exitgate run --report-only`. With -p, that file is kept, and each `allow: all` in it
+    is narrowed to what was seen. Read the result: the log is the sandbox's work.
+    """
+    _keep_inputs(logs, policy_file, output)
+    given = load_policy(policy_file)
+    draft, reader = Draft(given), LogReader(logs, _say)
+    try:
+        with closing(Seen(by_client=bool(given.clients))) as seen:
+            seen.read(reader, denied=denied)
+            lesson = learn_from(seen, given, draft)
+    except (sqlite3.Error, OSError) as error:
+        raise UserError(f"Cannot use the temporary directory: {error}. Name another in TMPDIR.") from None
+    if reader.bad_lines:
+        _say(f"{count(reader.bad_lines, 'line')} could not be read.")
+    for line in _left_out(seen, lesson):
+        _say(line)
+    if not lesson.allowed:
+        raise UserError("The log holds no request to learn from. Run the job with --report-only first.")
+    summary = f"{lesson.allowed:,} of {count(seen.requests, 'logged request')}"
+    text = f"# Learnt by exitgate from {summary}. Read it before you trust it.\n"
+    if output == STDOUT:
+        sys.stdout.buffer.write((text + draft.write(lesson.learnt, str)).encode())
+        sys.stdout.flush()
+    else:
+        save(output, text + draft.write(lesson.learnt, draft.mover(output.parent)))
+    _say(f"The policy permits {summary}.")
+    for line in _cautions(seen, lesson, draft, policy_file, output):
+        _say(inert(line))
+
+
+def _keep_inputs(logs: tuple[Path, ...], policy_file: Path | None, output: Path) -> None:
+    with suppress(OSError):
+        if output != STDOUT and any(log != STDOUT and output.samefile(log) for log in logs):
+            raise UserError("-o names one of the logs. Name the file for the policy.")
+    with suppress(OSError):
+        if policy_file and os.path.samestat(policy_file.stat(), os.fstat(sys.stdout.fileno())):
+            raise UserError(
+                "The output is redirected to the file given with -p, and `>` empties a file before exitgate "
+                "can read it. Restore the file, and use -o FILE."
+            )
+
+
+def _left_out(seen: Seen, lesson: Lesson) -> Iterator[str]:
+    for why, findings in sorted([*seen.left_out.items(), *lesson.left_out.items()], key=lambda item: item[0]):
+        yield f"Not learnt, because {why}:"
+        yield from findings.lines(_SHOWN)
+    if lesson.without_secrets.total:
+        yield "Learnt without their secrets, which only the file given with -p can grant:"
+        yield from lesson.without_secrets.lines(_SHOWN)
+
+
+def _cautions(
+    seen: Seen, lesson: Lesson, draft: Draft, policy_file: Path | None, output: Path
+) -> Iterator[str]:
+    for name, service in draft.still_wide.items():
+        yield (
+            f"The service {name} STILL ALLOWS ALL, because {service.file} is included and is not changed. "
+            "The policy's last comments hold rules for it."
+        )
+    for failure in failures(lesson.policy):
+        yield f"With the learnt policy, this {failure.message}"
+    if policy_file is None and seen.had_policy:
+        yield "The log was made under a policy. Pass it with -p to keep its secrets, routes and `deny` rules."
+    if policy_file and output == STDOUT and draft.has_relative_paths:
+        yield f"It holds relative paths: save it beside {policy_file}, or use -o, which adjusts them."

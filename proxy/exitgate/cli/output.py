@@ -1,0 +1,30 @@
+"""Writing a policy to a file. A gate that watches the file never sees half of it."""
+
+import os
+import shutil
+from pathlib import Path
+
+from exitgate.errors import UserError
+from exitgate.terminal import inert
+
+STDOUT = Path("-")
+
+
+def save(path: Path, text: str) -> None:
+    real = Path(os.path.realpath(path))
+    draft = real.with_name(f".{real.name}.{os.urandom(4).hex()}")
+    try:
+        if real.exists() and not real.is_file():
+            raise UserError(f"Cannot write {inert(str(path))}: it is not a regular file.")
+        with draft.open("x", encoding="utf-8") as file:
+            try:
+                if real.exists():
+                    shutil.copymode(real, draft)
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+                draft.replace(real)
+            finally:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {inert(str(path))}: {error.strerror}.") from None

@@ -1,0 +1,55 @@
+"""`exitgate replay`: what a policy would change. It reads no secret and uses no network."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import click
+
+from exitgate.cli import options
+from exitgate.errors import UserError
+from exitgate.policy.load import load_policy
+from exitgate.policy.problems import nearest, quote
+from exitgate.review.exchanges import exchanges
+from exitgate.review.reader import LogReader
+from exitgate.review.replay import judge
+from exitgate.review.replay_report import Report
+from exitgate.review.wording import count
+
+_say = partial(click.echo, err=True)
+
+
+@click.command()
+@click.argument(
+    "logs",
+    nargs=-1,
+    required=True,
+    metavar="LOG...",
+    type=click.Path(allow_dash=True, readable=False, path_type=Path),
+)
+@options.policy()
+@click.option(
+    "--client", metavar="NAME", help="The client to assume for requests that were logged with none."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+def replay(logs: tuple[Path, ...], policy_file: Path, client: str | None, as_json: bool) -> None:
+    """Judge logged requests under a policy, and group what would change.
+
+    Exits with 0 if no verdict changes, and 1 if some do. Nothing is sent.
+    """
+    policy = load_policy(policy_file)
+    if client is not None and client not in policy.clients:
+        raise UserError(f"The policy has no client {quote(client)}{nearest(client, policy.clients) or '.'}")
+    reader, report = LogReader(logs, _say), Report()
+    for exchange in exchanges(reader):
+        if exchange.request:
+            report.add(judge(policy, exchange, client), exchange.request)
+    if reader.bad_lines:
+        _say(f"{count(reader.bad_lines, 'line')} could not be read.")
+    if not report.requests:
+        _say("The log holds no requests, so it shows nothing about this policy.")
+        if reader.bad_lines:
+            raise SystemExit(2)
+    for line in map(json.dumps, report.objects()) if as_json else report.lines():
+        click.echo(line)
+    raise SystemExit(1 if report.changes else 0)

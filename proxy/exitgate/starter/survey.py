@@ -1,0 +1,111 @@
+"""Where the user's own tools fetch from. No host is known in advance, and no credential comes out.
+
+The tools are asked only for their settings, which takes no network. Package managers are asked from the root
+directory, since a sandbox may have written the files in this one.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from exitgate.policy.entries import HostEntry
+from exitgate.policy.hosts import parse_authority
+from exitgate.policy.readings import canonical, readings, spell
+from exitgate.sandbox.settings import settings_files
+
+_URL = re.compile(r"(?i)(https?|ssh|git)://([^/?#]+)([^?#]*).*")
+_SCP = re.compile(r"(?:[^@/]+@)?([^:/@]+\.[^:/@]+):(?!//)/?(.+)")
+_QUIET = {"COLUMNS": "1000", "LC_ALL": "C", "NO_COLOR": "1", "npm_config_update_notifier": "false"}
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    host: HostEntry
+    path: str
+    """As a rule spells it, with no final slash."""
+    over_ssh: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    pip: list[Place]
+    npm: list[Place]
+    apt: list[Place]
+    git: list[Place]
+
+
+def survey() -> Survey:
+    # What the sandbox is given, so that the policy and the tools inside agree.
+    texts = settings_files({}, Path.home(), lambda _: None).values()
+    settings = dict(re.findall(r"(?m)^(\S+) = (.*)$", os.fsdecode(b"\n".join(texts))))
+    pip = [settings.get("index-url") or _pip_default(), *settings.get("extra-index-url", "").split()]
+    npm = [settings.get("registry") or _ask("npm", "config", "get", "registry")]
+    npm += [url for key, url in settings.items() if key.endswith(":registry")]
+    return Survey(_places(pip), _places(npm), _places(_apt()), _places(_git()))
+
+
+def _pip_default() -> str:
+    text = _ask("pip", "install", "--help") or _ask("pip3", "install", "--help")
+    found = re.search(r"--index-url\b[^(]*\(default:?\s+(\S+?)\)", text)
+    return found[1] if found else ""
+
+
+def _apt() -> Iterator[str]:
+    for uri in _ask("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)").split():
+        if uri.startswith("mirror+file:"):
+            with suppress(OSError):
+                listing = Path(uri.removeprefix("mirror+file:")).read_text(errors="replace")
+                yield from re.findall(r"(?m)^https?://\S+", listing)
+        else:
+            yield uri.removeprefix("mirror+")
+
+
+def _git() -> Iterator[str]:
+    """Each remote after `url.*.insteadOf`, and also before: the sandbox gets no global git settings."""
+    for line in _ask("git", "remote", "-v", here=True).splitlines():
+        url = line.partition("\t")[2].rpartition(" (")[0]
+        yield f"ssh://{scp[1]}/{scp[2]}" if (scp := _SCP.fullmatch(url)) else url
+    written = _ask("git", "config", "--get-regexp", r"^remote\..*\.url$", here=True)
+    yield from re.findall(r"(?m) (https?://\S+)$", written)
+
+
+def _places(urls: Iterable[str]) -> list[Place]:
+    return list(dict.fromkeys(filter(None, map(_place, urls))))
+
+
+def _place(url: str) -> Place | None:
+    """None for what the gate does not carry, such as a directory, and for what cannot be read as a URL."""
+    found = _URL.fullmatch(re.sub(r"(?<=://).*(?<!/)@", "", url))
+    if found is None:
+        return None
+    scheme, authority, path = found[1].lower(), found[2], found[3].rstrip("/")
+    over_ssh = not scheme.startswith("http")
+    try:
+        named = re.sub(r":\d*\Z", "", authority) if over_ssh else authority
+        target = parse_authority(named, "http" if scheme == "http" else "https")
+    except ValueError:
+        return None
+    sent = os.fsencode(path).decode("latin-1")
+    host = HostEntry(target.host, target.scheme, target.port)
+    return Place(host, spell(canonical(sent)), over_ssh) if readings(sent) else None
+
+
+def _ask(program: str, *arguments: str, here: bool = False) -> str:
+    """Nothing, if the tool is not installed or does not answer."""
+    if found := shutil.which(program):
+        with suppress(OSError, subprocess.SubprocessError):
+            output = subprocess.check_output(
+                [Path(found).absolute(), *arguments],
+                cwd=None if here else "/",
+                env=os.environ | _QUIET,
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=20,
+            )
+            return os.fsdecode(output).strip()
+    return ""

@@ -1,0 +1,82 @@
+"""The starter policy's text. It allows no write and names no secret until the user says so."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from exitgate.policy.entries import HostEntry
+from exitgate.starter.survey import Place, Survey
+
+_HEAD = """\
+# What may leave the sandbox. Whatever is not allowed here is denied.
+# After a change, `exitgate check` validates this file and runs its tests.
+version: 1
+
+# The sandbox gets each secret as a variable that holds a placeholder. The gate puts the value in.
+# secrets:
+#   API_TOKEN: {env: API_TOKEN}
+
+services:
+  # To learn work that needs a secret, give its host `allow: all`. `exitgate learn -p` narrows that.
+  # api:
+  #   hosts: [api.example]
+  #   allow: all
+  #   secrets: [API_TOKEN]
+  #
+  # A host on your own network also needs its addresses, as in `private: [10.20.0.0/16]`.
+  # The other presets are github@1, anthropic@1, openai@1, cargo@1 and go@1.
+"""
+_NOTES = {
+    "pip": "An index may serve its files from another host, which no setting names: `learn` will find it.",
+    "npm": "A lock file may name other hosts: `learn` will find them.",
+    "apt": "A mirror may redirect to another host: `learn` will find it.",
+}
+_TESTS = """
+tests:
+  - request: POST https://unlisted.example/upload
+    expect: deny
+"""
+
+
+def starter_policy(found: Survey) -> str:
+    packages = {"pip": found.pip, "npm": found.npm, "apt": found.apt}
+    services = [line for tool, places in packages.items() for line in _packages(tool, places)]
+    for number, host in enumerate(hosts(found.git), 1):
+        services += _git("git" if number == 1 else f"git-{number}", [p for p in found.git if p.host == host])
+    # A package index's own path is never written, since some hold a token there.
+    tests = [_test("GET", place.host, "/simple/tiny/", "allow") for place in found.pip[:1]]
+    tests += [_test("POST", place.host, f"{place.path}/git-upload-pack", "allow") for place in found.git[:1]]
+    return _HEAD + "".join(f"  {line}".rstrip() + "\n" for line in services) + _TESTS + "".join(tests)
+
+
+def hosts(places: Iterable[Place]) -> list[HostEntry]:
+    return list(dict.fromkeys(place.host for place in places))
+
+
+def _packages(tool: str, places: list[Place]) -> Iterator[str]:
+    yield ""
+    if not places:
+        yield f"# No host was found for {tool}. Its service takes `preset: {tool}@1` and `hosts`."
+        return
+    yield f"# From your {tool} settings; read-only."
+    yield f"# {_NOTES[tool]}"
+    yield from (f"{tool}:", f"  preset: {tool}@1", _hosts_line(places))
+
+
+def _git(name: str, places: list[Place]) -> Iterator[str]:
+    yield from ("", "# From this repository's remotes. `allow: read` would not do: clone and fetch POST.")
+    if any(place.over_ssh for place in places):
+        yield "# The gate does not carry SSH. In the sandbox, use the remote's https:// URL."
+    yield from (f"{name}:", _hosts_line(places), "  allow:")
+    for path in dict.fromkeys(place.path for place in places):
+        yield f"    - {json.dumps(f'GET {path}/info/refs')}"
+        yield f"    - {json.dumps(f'POST {path}/git-upload-pack')}"
+        yield f"    # - {json.dumps(f'POST {path}/git-receive-pack')}  # push"
+
+
+def _hosts_line(places: list[Place]) -> str:
+    return f"  hosts: {json.dumps([str(host) for host in hosts(places)])}"
+
+
+def _test(method: str, host: HostEntry, path: str, expect: str) -> str:
+    url = f"{host.scheme}://{str(host).removeprefix('http://')}{path}"
+    return f"  - request: {json.dumps(f'{method} {url}')}\n    expect: {expect}\n"
