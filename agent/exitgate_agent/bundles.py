@@ -59,7 +59,9 @@ def install(name: str, version: str, source: str, timeout: float, warn: skills.W
 def _read(source: str, place: str, limit: int, timeout: float) -> bytes:
     """Stops soon after `limit`."""
     if not source.startswith(("https://", "http://")):
-        with Path(source, place).open("rb") as file:
+        if not (path := Path(source, place)).is_file():
+            raise Stop(f"There is no file {path}.")
+        with path.open("rb") as file:
             return file.read(limit + 1)
     url, data = f"{source.rstrip('/')}/{place}", bytearray()
     headers = {"Accept": "application/json, */*", "Accept-Encoding": "identity"}

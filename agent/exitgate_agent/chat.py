@@ -45,6 +45,7 @@ class Chat:
                 self._agent.toolbox.halt()
                 self._cut(0)
                 self._transcript.usage = Usage()
+                self._transcript.save()
             case ["/usage"]:
                 self._agent.report_usage()
             case ["/compact"] if self._transcript.messages:

@@ -16,6 +16,8 @@ def typed(name: str, cells: list[tuple[int, Value]], options: Namespace) -> list
     values = [None if value in options.null else value for _, value in cells]
     if name in options.text:
         return [None if value is None else str(value) for value in values]
+    if options.delimiter is None and not options.decimal:  # JSON and workbooks say which values are text.
+        return values
     texts = [value for value in values if isinstance(value, str)]
     numeric = sum(isinstance(value, int | float) for value in values) + sum(map(_number_like, texts))
     if 2 * numeric < len(values) - values.count(None) or any(map(CODE.fullmatch, texts)):

@@ -1,0 +1,107 @@
+"""The installed command, through the real sandbox and gate, against APIs that demand the real key."""
+
+import json
+import os
+import pty
+import select
+import signal
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from demo.api import serving
+from demo.scripted.server import Say, shell
+from exitgate_agent.errors import Exit
+from tests.agent.bundle import bundle, publish
+from tests.agent.rig import APIS, BASE_PATHS, KEY, results
+from tests.sandbox.box import descendants, wait_until
+from tests.support.gate import write_policy
+from tests.support.origin import origin_ca
+
+
+@pytest.fixture
+def inside(box, origin, tmp_path_factory):
+    """Gives a scripted API, and the arguments for `exitgate run` that start the agent against it."""
+    with ExitStack() as stack:
+
+        def prepare(provider, *script, host="model.test"):
+            api, prefix = APIS[provider](KEY, *script), provider.upper()
+            port = stack.enter_context(serving(api.handler, "model.test", origin_ca()))
+            model = origin.service(
+                "model.test", secrets=[f"{prefix}_API_KEY"], connect_to=f"127.0.0.1:{port}"
+            )
+            services = {"model": model, "skills": origin.service("api.test")}
+            secrets = {f"{prefix}_API_KEY": {"value": KEY}}
+            policy = write_policy(tmp_path_factory.mktemp("policy"), services, secrets)
+            base = f"{prefix}_BASE_URL=https://{host}{BASE_PATHS[provider]}"
+            return api, ["-p", policy, "--env", base, "--", "exitgate-agent", "--provider", provider]
+
+        yield prepare
+
+
+@pytest.mark.parametrize("provider", APIS)
+def test_the_agent_works_with_only_a_placeholder_and_a_skill_fetched_through_the_gate(
+    box, inside, origin, provider
+):
+    publish(origin, bundle())
+    commands = ["env", "cat .exitgate-agent/skills/notes@1.2/notes/SKILL.md", "curl -sS https://other.test/"]
+    api, command = inside(provider, shell(*commands), Say("Done."))
+    done = box.run(*command, "--skill", "notes@1.2", "--skill-source", "https://api.test", "go")
+    assert (done.returncode, done.stdout, api.rejections) == (0, "Done.\n", []), done.stderr
+    env, skill, refusal = (text for text, _ in results(api.requests[-1]))
+    assert "_API_KEY=exitgate_" in env and "The body of the skill" in skill and "host_not_allowed" in refusal
+    assert "Take notes." in json.dumps(api.requests[0])
+    [transcript] = (box.work / ".exitgate-agent/transcripts").iterdir()
+    assert KEY not in transcript.read_text() + done.stderr + json.dumps(api.requests)
+    hosts = [record["host"] for record in box.requests()]
+    assert hosts == ["api.test", "api.test", "model.test", "other.test", "model.test"]
+
+
+def test_a_denial_by_the_gate_is_a_sentence_with_the_policys_lines(box, inside):
+    _, command = inside("openai", host="unlisted.test")
+    done = box.run(*command, "go")
+    assert done.returncode == Exit.API_ERROR and "Traceback" not in done.stderr
+    assert "The gate refused a request to unlisted.test: host_not_allowed" in done.stderr
+    assert 'allow: ["POST /v1/responses"]' in done.stderr and len(box.requests()) == 1
+
+
+def test_sigterm_kills_the_running_command_and_saves_what_there_is(box, inside):
+    _, command = inside("openai", shell("echo quick", "echo early; touch started; sleep 100"))
+    process = box.start(*command, "go")
+    wait_until((box.work / "started").exists)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(30) == Exit.INTERRUPTED
+    [transcript] = (box.work / ".exitgate-agent/transcripts").iterdir()
+    text, is_error = results({"input": json.loads(transcript.read_text())["messages"][-1]["items"]})[1]
+    assert is_error and "early" in text and "was interrupted" in text
+
+
+def test_at_a_terminal_the_person_approves_declines_and_interrupts(box, inside):
+    for name in ("first", "second"):
+        box.write(f"{name}/file")
+    slow = shell("sleep 100 & echo under-$((1 + 1))-way; wait")
+    api, command = inside("openai", shell("rm -r first", "rm -r second"), slow, Say("All done."))
+    master, terminal = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    process, screen = box.start(*command, start_new_session=True, **streams), bytearray()
+    for cue, keys in [
+        (b"\n> ", b"tidy up\r"),
+        (b"[1] may not be undoable", b"y\r"),
+        (b"[2] may not be undoable", b"\r"),
+        (b"under-2-way", b"\x03"),
+        (b"Interrupted.\r\n> ", b"go on\r"),
+        (b"All done.", b""),
+    ]:
+        while cue not in screen:
+            assert select.select([master], [], [], 30)[0], screen.decode()
+            screen += os.read(master, 4096)
+        os.write(master, keys)
+    assert "sleep\n" not in [Path(f"/proc/{pid}/comm").read_text() for pid in descendants(process.pid)]
+    os.write(master, b"\x04")
+    assert process.wait(30) == 0
+    for descriptor in (master, terminal):
+        os.close(descriptor)
+    assert [(box.work / name).exists() for name in ("first", "second")] == [False, True]
+    _, (declined, _), (interrupted, _) = results(api.requests[-1])
+    assert "user declined" in declined and "was interrupted" in interrupted

@@ -1,0 +1,156 @@
+import sys
+import threading
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from anthropic.types.beta import BetaStopReason
+
+from demo.scripted.server import Raw, Say, shell
+from exitgate_agent.errors import Exit
+from exitgate_agent.providers.anthropic import ENDINGS
+from tests.agent.rig import transcripts
+
+
+def test_every_stop_reason_that_the_sdk_knows_has_an_ending():
+    assert set(ENDINGS) == set(get_args(BetaStopReason))
+
+
+@pytest.mark.parametrize(
+    ("provider", "stop", "status"),
+    [
+        ("anthropic", "max_tokens", Exit.LIMIT),
+        ("anthropic", "model_context_window_exceeded", Exit.LIMIT),
+        ("anthropic", "server_timeout", Exit.LIMIT),
+        ("anthropic", "refusal", Exit.REFUSAL),
+        ("anthropic", "schema_enforcement_failed", Exit.REFUSAL),
+        ("anthropic", "something_new", Exit.API_ERROR),
+        ("openai", "max_output_tokens", Exit.LIMIT),
+        ("openai", "reasoning_deadline_exceeded", Exit.LIMIT),
+        ("openai", "incomplete_call", Exit.LIMIT),
+        ("openai", "refusal", Exit.REFUSAL),
+        ("openai", "content_filter", Exit.REFUSAL),
+        ("openai", "invalid_prompt", Exit.API_ERROR),
+        ("openai", "cancelled", Exit.API_ERROR),
+    ],
+)
+def test_a_reply_that_stops_for_another_reason_runs_nothing_and_is_dropped(make_rig, provider, stop, status):
+    done = make_rig(provider).run("go", script=[shell("touch ran", text="Well", stop=stop)])
+    assert (done.exit_code, done.stdout) == (status, "")
+    assert not Path("ran").exists() and "touch ran" not in transcripts()[0].read_text()
+
+
+@pytest.mark.parametrize("stop", ["end_turn", "stop_sequence"])
+def test_calls_in_a_finished_reply_do_not_run(claude, stop):
+    assert claude.run("go", script=[shell("touch ran", stop=stop)]).exit_code == 0
+    assert claude.run("--resume", "more", script=[Say("Done.")]).exit_code == 0
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("stop", ["pause_turn", "compaction"])
+def test_a_pause_is_sent_back_with_no_new_message(claude, stop):
+    assert claude.run("go", script=[Say("So far", stop=stop), Say("Done.")]).stdout == "Done.\n"
+    assert [message["role"] for message in claude.api.requests[-1]["messages"]] == ["user", "assistant"]
+
+
+def test_pauses_are_bounded(claude):
+    done = claude.run("go", script=[Say("So far", stop="pause_turn")] * 9)
+    assert done.exit_code == Exit.LIMIT and len(claude.api.requests) == 6
+
+
+def test_a_stream_that_breaks_off_runs_nothing_and_is_asked_for_again(rig):
+    done = rig.run("go", script=[shell("touch ran", broken=True), Say("Done.")])
+    assert done.stdout == "Done.\n" and "is incomplete" in done.stderr
+    assert not Path("ran").exists() and rig.api.requests[0] == rig.api.requests[1]
+
+
+def test_anthropic_has_its_default_model_and_caching_on(claude):
+    claude.run("go", script=[Say("Done.")])
+    [request] = claude.api.requests
+    assert (request["model"], request["cache_control"]) == ("claude-opus-5-5", {"type": "ephemeral"})
+
+
+def test_openai_gets_the_native_shell_with_the_skills(gpt):
+    gpt.run("go", script=[Say("Done.")])
+    native, job = gpt.api.requests[0]["tools"]
+    assert (native["type"], job["name"]) == ("shell", "job")
+    assert [skill["name"] for skill in native["environment"]["skills"]] == ["spreadsheets"]
+
+
+def test_a_flag_offers_openai_the_shell_as_a_function(gpt):
+    assert gpt.call("shell", {"command": "echo hi"}, "--shell-function") == (
+        "Exit code 0.\nstdout:\nhi\n",
+        False,
+    )
+    assert {tool["type"] for tool in gpt.api.requests[0]["tools"]} == {"function"}
+    assert '"name": "spreadsheets"' in gpt.api.requests[0]["instructions"]
+
+
+def test_native_commands_run_in_order_each_with_its_outcome(gpt):
+    commands = ["echo a > f; echo oh >&2; exit 3", "\0", "cat f; seq 100", "sleep 100", "touch late"]
+    gpt.call("shell", {"commands": commands, "timeout_ms": 1000, "max_output_length": 20})
+    item = gpt.api.requests[-1]["input"][-1]
+    assert [each["outcome"].get("exit_code", "timeout") for each in item["output"]] == [3, 126, 0] + [
+        "timeout"
+    ] * 2
+    assert item["output"][0]["stderr"] == "oh\n" and item["max_output_length"] == 20
+    assert item["output"][2]["stdout"].startswith("a\n1\n2\n3\n4\n\n... 274 chars truncated")
+    assert not Path("late").exists()
+
+
+BUSY = {"error": {"message": "Slow down"}}
+STREAM = {"Content-Type": "text/event-stream"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "tries", "sentence"),
+    [
+        (Raw(429, BUSY), 4, "is limiting requests (429): Slow down."),
+        (Raw(429, BUSY, {"Retry-After": "3600"}), 1, "a wait of 3,600 s"),
+        (Raw(429, BUSY, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}), 1, "try again later"),
+        (Raw(529, BUSY, {"x-should-retry": "false"}), 1, "(529): Slow down."),
+        (Raw(502, "<html>"), 4, "(502): Bad Gateway."),
+        (Raw(400, {"error": {"message": "Too long"}}), 1, "(400): Too long."),
+        (Raw(200, "<html>", {"Content-Type": "text/html"}), 4, "was not a stream"),
+        (Raw(200, 'event: error\ndata: {"error": {"message": "Overloaded"}}\n\n', STREAM), 4, "Overloaded"),
+        (Raw(200, "event: message_start\ndata: {oops\n\n", STREAM), 4, "is incomplete"),
+    ],
+)
+def test_a_failed_request_is_a_sentence(rig, reply, tries, sentence):
+    done = rig.run("go", script=[reply] * 4)
+    assert (done.exit_code, len(rig.api.requests)) == (Exit.API_ERROR, tries)
+    assert sentence in done.stderr
+
+
+def test_a_short_retry_after_is_waited_for(rig, monkeypatch):
+    waits = []
+    monkeypatch.setattr("exitgate_agent.failures.time.sleep", waits.append)
+    assert rig.run("go", script=[Raw(429, BUSY, {"Retry-After": "7"}), Say("Done.")]).stdout == "Done.\n"
+    assert waits == [7]
+
+
+def test_a_server_that_is_silent_times_out(rig):
+    stall = threading.Event()
+    done = rig.run("go", "--request-timeout", 0.1, script=[Say("Well", stall=stall)] * 4)
+    stall.set()
+    assert done.exit_code == Exit.API_ERROR and "The connection to 127.0.0.1 failed" in done.stderr
+
+
+def test_a_wrong_key_is_a_sentence(rig):
+    rig.api.key = "another"
+    done = rig.run("go")
+    assert done.exit_code == Exit.API_ERROR and "rejected the key (401)" in done.stderr
+
+
+def test_a_missing_key_is_a_sentence(rig, monkeypatch):
+    monkeypatch.delenv(variable := f"{rig.provider.upper()}_API_KEY")
+    done = rig.run("go")
+    assert done.exit_code == Exit.USAGE and f"{variable} is not set" in done.stderr
+    assert list(Path().iterdir()) == []
+
+
+def test_a_missing_sdk_gives_the_install_line(rig, monkeypatch):
+    monkeypatch.delitem(sys.modules, f"exitgate_agent.providers.{rig.provider}", raising=False)
+    monkeypatch.setitem(sys.modules, rig.provider, None)
+    done = rig.run("go")
+    assert done.exit_code == Exit.USAGE and f"pip install '.[{rig.provider}]'" in done.stderr
