@@ -28,13 +28,7 @@ _SHOWN = 3
 
 
 @click.command()
-@click.argument(
-    "logs",
-    nargs=-1,
-    required=True,
-    metavar="LOG...",
-    type=click.Path(allow_dash=True, readable=False, path_type=Path),
-)
+@options.logs
 @options.policy(required=False)
 @click.option(
     "-o",

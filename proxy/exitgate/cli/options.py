@@ -55,3 +55,6 @@ report_only = option(
     help="Let through, and log, what no rule allows. Deny rules and all other checks still hold.",
 )
 client = option("--client", metavar="NAME", help="Act as this one of the policy's clients.")
+logs = click.argument(
+    "logs", nargs=-1, required=True, metavar="LOG...", type=click.Path(readable=False, path_type=Path)
+)

@@ -20,13 +20,7 @@ _say = partial(click.echo, err=True)
 
 
 @click.command()
-@click.argument(
-    "logs",
-    nargs=-1,
-    required=True,
-    metavar="LOG...",
-    type=click.Path(allow_dash=True, readable=False, path_type=Path),
-)
+@options.logs
 @options.policy()
 @click.option(
     "--client", metavar="NAME", help="The client to assume for requests that were logged with none."
