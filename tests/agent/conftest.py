@@ -6,16 +6,24 @@ import pytest
 from demo.api import serving
 from exitgate_agent import failures
 from tests.sandbox.conftest import box, used_state  # noqa: F401
+from tests.support.origin import origin_ca
+
+
+@pytest.fixture(scope="session")
+def one_ca(tmp_path_factory):
+    origin_ca().cert_pem.write_to_path(path := tmp_path_factory.mktemp("ca") / "ca.pem")
+    return path
 
 
 @pytest.fixture(autouse=True)
-def workspace(tmp_path_factory, monkeypatch):
+def workspace(tmp_path_factory, monkeypatch, one_ca):
     """No key, address or proxy of the person who runs the tests is ever used."""
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     for name in ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"):
         monkeypatch.setenv(name, "http://127.0.0.1:9")
+    monkeypatch.setenv("SSL_CERT_FILE", str(one_ca))  # Each client would load the system's whole bundle.
     monkeypatch.setattr(failures, "BACKOFF_SECONDS", (0, 0, 0))
     monkeypatch.chdir(directory := tmp_path_factory.mktemp("workspace"))
     return directory

@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import select
-import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,10 +11,9 @@ import pytest
 
 from demo.api import serving
 from demo.scripted.server import Say, shell
-from exitgate_agent.errors import Exit
 from tests.agent.bundle import bundle, publish
 from tests.agent.rig import APIS, BASE_PATHS, KEY, results
-from tests.sandbox.box import descendants, wait_until
+from tests.sandbox.box import descendants
 from tests.support.gate import write_policy
 from tests.support.origin import origin_ca
 
@@ -25,7 +23,7 @@ def inside(box, origin, tmp_path_factory):
     """Gives a scripted API, and the arguments for `exitgate run` that start the agent against it."""
     with ExitStack() as stack:
 
-        def prepare(provider, *script, host="model.test"):
+        def prepare(provider, *script):
             api, prefix = APIS[provider](KEY, *script), provider.upper()
             port = stack.enter_context(serving(api.handler, "model.test", origin_ca()))
             model = origin.service(
@@ -34,7 +32,7 @@ def inside(box, origin, tmp_path_factory):
             services = {"model": model, "skills": origin.service("api.test")}
             secrets = {f"{prefix}_API_KEY": {"value": KEY}}
             policy = write_policy(tmp_path_factory.mktemp("policy"), services, secrets)
-            base = f"{prefix}_BASE_URL=https://{host}{BASE_PATHS[provider]}"
+            base = f"{prefix}_BASE_URL=https://model.test{BASE_PATHS[provider]}"
             return api, ["-p", policy, "--env", base, "--", "exitgate-agent", "--provider", provider]
 
         yield prepare
@@ -56,25 +54,6 @@ def test_the_agent_works_with_only_a_placeholder_and_a_skill_fetched_through_the
     assert KEY not in transcript.read_text() + done.stderr + json.dumps(api.requests)
     hosts = [record["host"] for record in box.requests()]
     assert hosts == ["api.test", "api.test", "model.test", "other.test", "model.test"]
-
-
-def test_a_denial_by_the_gate_is_a_sentence_with_the_policys_lines(box, inside):
-    _, command = inside("openai", host="unlisted.test")
-    done = box.run(*command, "go")
-    assert done.returncode == Exit.API_ERROR and "Traceback" not in done.stderr
-    assert "The gate refused a request to unlisted.test: host_not_allowed" in done.stderr
-    assert 'allow: ["POST /v1/responses"]' in done.stderr and len(box.requests()) == 1
-
-
-def test_sigterm_kills_the_running_command_and_saves_what_there_is(box, inside):
-    _, command = inside("openai", shell("echo quick", "echo early; touch started; sleep 100"))
-    process = box.start(*command, "go")
-    wait_until((box.work / "started").exists)
-    process.send_signal(signal.SIGTERM)
-    assert process.wait(30) == Exit.INTERRUPTED
-    [transcript] = (box.work / ".exitgate-agent/transcripts").iterdir()
-    text, is_error = results({"input": json.loads(transcript.read_text())["messages"][-1]["items"]})[1]
-    assert is_error and "early" in text and "was interrupted" in text
 
 
 def test_at_a_terminal_the_person_approves_declines_and_interrupts(box, inside):

@@ -1,3 +1,4 @@
+import os
 import threading
 from pathlib import Path
 
@@ -113,3 +114,12 @@ def test_nothing_that_the_model_or_a_command_prints_can_drive_the_terminal(claud
     done = claude.run("go", script=script)
     assert not set("\x1b\x07\x9b\r\u202e") & set(done.stdout + done.stderr)
     assert done.stdout == "a\\x1b[31m\\u202eb\n" and "\n[1] | fake\n" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["INT", "TERM"])
+def test_a_signal_kills_the_running_command_and_saves_its_output(claude, name):
+    done = claude.run("go", script=[shell(f"echo early; kill -{name} {os.getpid()}; sleep 100")])
+    assert done.exit_code == Exit.INTERRUPTED and "--resume" in done.stderr
+    claude.run("--resume", script=[Say("Done.")])
+    [(text, is_error)] = claude.results
+    assert is_error and "early" in text and "was interrupted" in text

@@ -9,7 +9,7 @@ from anthropic.types.beta import BetaStopReason
 from demo.scripted.server import Raw, Say, shell
 from exitgate_agent.errors import Exit
 from exitgate_agent.providers.anthropic import ENDINGS
-from tests.agent.rig import transcripts
+from tests.agent.rig import BASE_PATHS, transcripts
 
 
 def test_every_stop_reason_that_the_sdk_knows_has_an_ending():
@@ -154,3 +154,20 @@ def test_a_missing_sdk_gives_the_install_line(rig, monkeypatch):
     monkeypatch.setitem(sys.modules, rig.provider, None)
     done = rig.run("go")
     assert done.exit_code == Exit.USAGE and f"pip install '.[{rig.provider}]'" in done.stderr
+
+
+def test_a_denial_by_the_gate_is_a_sentence_with_the_policys_lines(rig, gate, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", gate.url)
+    monkeypatch.setenv("SSL_CERT_FILE", gate.ca)
+    monkeypatch.setenv(f"{rig.provider.upper()}_BASE_URL", f"https://unlisted.test{BASE_PATHS[rig.provider]}")
+    done = rig.run("go")
+    assert done.exit_code == Exit.API_ERROR and len(gate.records()) == 1
+    assert "The gate refused a request to unlisted.test: host_not_allowed" in done.stderr
+    assert 'allow: ["POST /v1/' in done.stderr
+
+
+@pytest.mark.parametrize(("name", "value"), [("API_KEY", "made-up\n"), ("BASE_URL", "http://127.0.0.1:port")])
+def test_a_malformed_variable_is_named(rig, monkeypatch, name, value):
+    monkeypatch.setenv(variable := f"{rig.provider.upper()}_{name}", value)
+    done = rig.run("go")
+    assert done.exit_code == Exit.USAGE and variable in done.stderr and "made-up" not in done.stderr

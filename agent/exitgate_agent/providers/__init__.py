@@ -3,6 +3,8 @@
 import os
 from importlib import import_module
 
+import httpx2
+
 from exitgate_agent.errors import Stop, missing_extra
 from exitgate_agent.protocol import Provider
 
@@ -15,9 +17,15 @@ def connect(name: str, *, max_tokens: int, timeout: float) -> Provider:
         raise Stop(
             f"{variable} is not set. For the sandbox, make it a secret in the policy: see docs/agent.md."
         )
+    # The HTTP client's own complaint would quote the key.
+    if not all("!" <= char <= "~" for char in os.environ.get(variable, "")):
+        raise Stop(f"{variable} holds a space, a line break or another character that no key has.")
     try:
         module = import_module(f"{__name__}.{name}")
     except ModuleNotFoundError as error:
         raise missing_extra(error.name, name) from None
-    provider: Provider = module.Api(max_tokens, timeout)
+    try:
+        provider: Provider = module.Api(max_tokens, timeout)
+    except (httpx2.InvalidURL, ValueError) as error:
+        raise Stop(f"{name.upper()}_BASE_URL or a proxy variable is not a valid URL: {error}.") from None
     return provider

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import sqlite3
 import sys
 from collections.abc import Callable
@@ -29,6 +30,8 @@ def select(database: sqlite3.Connection, sql: str) -> tuple[list[str], sqlite3.C
 
 
 def run(main: Callable[[], None]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # What the agent reads, whatever the locale.
     try:
         main()
     except (ValueError, OSError, LookupError, OverflowError, csv.Error, sqlite3.Error) as error:

@@ -1,6 +1,7 @@
 """Load a table into SQLite, wholly or not at all."""
 
 import json
+import re
 import sqlite3
 from argparse import Namespace
 from contextlib import closing
@@ -9,6 +10,7 @@ from pathlib import Path
 from exitgate_agent.builtin.spreadsheets.scripts import columns, common, readers
 from exitgate_agent.builtin.spreadsheets.scripts.readers import Rows, Value
 
+TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 READERS = {".json": readers.from_json, ".jsonl": readers.from_json, ".xlsx": readers.workbook}
 
 
@@ -19,6 +21,7 @@ def parse() -> Namespace:
     parser.add_argument("--encoding", default="utf-8-sig")
     parser.add_argument("--delimiter", choices=readers.DELIMITERS, help="default: the heading's commonest")
     parser.add_argument("--skip", type=int, default=0, metavar="N", help="lines above the heading")
+    parser.add_argument("--footer", type=int, metavar="N", help="rows to drop at the end, such as totals")
     parser.add_argument("--sheet", help="the worksheet of an .xlsx")
     parser.add_argument("--decimal", choices=".,", help="the decimal mark; allows 1,000 and currency signs")
     parser.add_argument(
@@ -33,7 +36,7 @@ def table(rows: Rows, options: Namespace) -> dict[str, list[Value]]:
     rows = [(number, row) for number, row in rows if any(value is not None for value in row)]
     if not rows:
         raise ValueError(f"{options.file} has no rows.")
-    (first, heading), *body = rows
+    (first, heading), body = rows[0], _without_footer(rows[1:], options.footer)
     names = {index: str(name).strip() for index, name in enumerate(heading) if name is not None}
     advice = f"If row {first} is not the heading, give --skip; otherwise check --delimiter and the quoting."
     if len({name.lower() for name in names.values()}) < len(names):
@@ -51,6 +54,14 @@ def table(rows: Rows, options: Namespace) -> dict[str, list[Value]]:
         raise ValueError(f"--text names no column: {', '.join(sorted(unknown))}.")
     cells = {name: [(number, row[index]) for number, row in body] for index, name in names.items()}
     return {name: columns.typed(name, column, options) for name, column in cells.items()}
+
+
+def _without_footer(body: Rows, count: int | None) -> Rows:
+    if count is None and body and TOTAL.fullmatch(str(next(v for v in body[-1][1] if v is not None))):
+        raise ValueError(
+            f"Row {body[-1][0]} looks like totals. --footer 1 drops it, and --footer 0 keeps it."
+        )
+    return body[:-count] if count else body
 
 
 def store(data: dict[str, list[Value]], options: Namespace) -> str:

@@ -32,10 +32,13 @@ def delimited(options: Namespace) -> Rows:
 
 def from_json(options: Namespace) -> Rows:
     text = _text(options.file, options.encoding)
-    if options.file.suffix.lower() == ".json":
-        records = json.loads(text)
-    else:
-        records = [json.loads(line) for line in text.split("\n") if line.strip()]
+    try:
+        if options.file.suffix.lower() == ".json":
+            records = json.loads(text)
+        else:
+            records = [json.loads(line) for line in text.split("\n") if line.strip()]
+    except json.JSONDecodeError as error:
+        raise ValueError(f"This is not JSON ({error}): {error.doc[error.pos :][:80]!r}") from None
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         raise ValueError(f"The JSON is not an array of objects. It starts: {text[:200]!r}")
     names = list(dict.fromkeys(name for record in records for name in record))
