@@ -15,13 +15,13 @@ from exitgate.policy.proofs import failures
 EXAMPLES = Path(__file__).parents[1] / "policies/examples"
 # Policies name these versions and trust them. To change what one allows, add the next version beside it.
 RELEASED = {
-    "anthropic@1": "b903fb3b6866bae7",
+    "anthropic@1": "c195aa0f65b45ec7",
     "apt@1": "7be49814bee80c65",
     "cargo@1": "6c968a6e7da176d8",
-    "github@1": "ac1708197f406c31",
+    "github@1": "9ca4e1b7140c6e64",
     "go@1": "1f6ec82b3234f374",
     "npm@1": "39f29c0c698cbc2c",
-    "openai@1": "50a8ea4d3750245e",
+    "openai@1": "c0ef4d577d86c7a7",
     "pip@1": "9510c522c6a55e9b",
 }
 

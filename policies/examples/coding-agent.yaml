@@ -1,4 +1,4 @@
-# A coding agent that works on acme/app. It can push there and open pull requests; a person approves merges.
+# A coding agent that works on acme/app. It can push its own branches and open pull requests; a person approves merges.
 #
 #   exitgate run -p coding-agent.yaml -- COMMAND
 version: 1
@@ -17,13 +17,12 @@ services:
     preset: github@1
     secrets: [GITHUB_TOKEN]
     allow:
-      # The gate does not see which branch is pushed: protect the main one on GitHub.
-      - POST /acme/app.git/git-receive-pack
+      - git-push /acme/app agent/*
       - POST /repos/acme/app/pulls
       - PATCH /repos/acme/app/pulls/*
       - POST /repos/acme/app/issues/*/comments
-    # Most of `gh` POSTs to /graphql, where a query cannot be told from a change. `gh api repos/...` does not.
-    ask: ["POST /graphql"]
+    # `gh pr create` is a mutation, and a mutation's name does not say which repository it changes.
+    ask: ["graphql-mutation /graphql createPullRequest addComment"]
 
   # Downloads have signed URLs, which a service with secrets would take for a stranger's credential.
   github-downloads:
@@ -46,14 +45,18 @@ tests:
   - request: POST https://api.anthropic.com/v1/messages
     expect: allow
     secrets: [ANTHROPIC_API_KEY]
-  - request: POST https://github.com/acme/app.git/git-receive-pack
+  - request: model https://api.anthropic.com/v1/messages web_fetch
+    expect: deny
+  - request: git-push https://github.com/acme/app agent/fix
     expect: allow
     secrets: [GITHUB_TOKEN]
+  - request: git-push https://github.com/acme/app main
+    expect: deny
   - request: POST https://github.com/acme/other.git/git-receive-pack
     expect: deny
   - request: PUT https://api.github.com/repos/acme/app/pulls/7/merge
     expect: ask
-  - request: POST https://api.github.com/graphql
+  - request: graphql-mutation https://api.github.com/graphql createPullRequest
     expect: ask
   - request: POST https://api.github.com/repos/acme/app/keys
     expect: deny

@@ -37,7 +37,7 @@ services:
     hosts: [github.com]
     allow:
       - GET /acme/*/info/refs
-      - POST /acme/*/git-upload-pack
+      - git-fetch /acme/*
 
   comments:
     hosts: [api.github.com]

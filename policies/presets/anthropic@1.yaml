@@ -3,9 +3,10 @@ description: The Anthropic API, for inference only.
 
 service:
   hosts: [api.anthropic.com]
+  # `model` is POST without what makes the provider reach out: its own tools, MCP servers and URLs to fetch.
   allow:
-    - POST /v1/messages
-    - POST /v1/messages/count_tokens
+    - model /v1/messages
+    - model /v1/messages/count_tokens
     - GET /v1/models
     - GET /v1/models/*
 
@@ -18,3 +19,6 @@ tests:
   - {request: POST https://api.anthropic.com/v1/messages/batches, expect: deny}
   - {request: GET https://api.anthropic.com/v1/messages/batches, expect: deny}
   - {request: GET https://api.anthropic.com/v1/organizations/api_keys, expect: deny}
+  - {request: model https://api.anthropic.com/v1/messages web_search, expect: deny}
+  - {request: model https://api.anthropic.com/v1/messages mcp, expect: deny}
+  - {request: model https://api.anthropic.com/v1/messages url, expect: deny}

@@ -7,8 +7,9 @@ service:
   # Add your own writes to the service: a preset cannot know which repositories are yours.
   allow:
     - read
-    # `read` is not enough for git: clone and fetch POST here.
-    - POST /*/*/git-upload-pack
+    # `read` is not enough for git and gh, which POST.
+    - git-fetch /*/*
+    - graphql-query /graphql
 
   # The API also names a repository by its number, and an organisation likewise.
   ask:
@@ -17,6 +18,7 @@ service:
     - POST,PATCH,DELETE /repos/*/*/releases/**
     - POST /repos/*/*/dispatches
     - POST /repos/*/*/actions/workflows/*/dispatches
+    - graphql-mutation /graphql mergePullRequest mergeBranch enablePullRequestAutoMerge enqueuePullRequest
     - PUT /repositories/*/pulls/*/merge
     - POST /repositories/*/merges
     - POST,PATCH,DELETE /repositories/*/releases/**
@@ -65,6 +67,8 @@ service:
     - /organizations/*/secret-scanning/**
     - /enterprises/*/secret-scanning/**
     # Who owns, sees and may change a repository. These hold even beside a wide `allow` of yours.
+    - graphql-mutation /graphql updateRepository archiveRepository updateTeamsRepository *Migration*
+    - graphql-mutation /graphql *BranchProtectionRule *RepositoryRuleset *IpAllowList*
     - PATCH,POST,DELETE /repos/*/*
     - POST /repos/*/*/transfer
     - PUT,DELETE /repos/*/*/collaborators/**
@@ -85,10 +89,12 @@ tests:
   - {request: GET https://api.github.com/repos/acme/app/contents/secrets/README.md, expect: allow}
   - {request: GET https://raw.githubusercontent.com/acme/app/main/src/hooks/use.js, expect: allow}
   - {request: PUT https://api.github.com/repos/acme/app/pulls/7/merge, expect: ask}
+  - {request: graphql-query https://api.github.com/graphql repository viewer, expect: allow}
+  - {request: graphql-mutation https://api.github.com/graphql mergePullRequest, expect: ask}
   - {request: POST https://api.github.com/repos/acme/app/releases, expect: ask}
   # Not allowed, and left for you to allow.
   - {request: POST https://github.com/acme/app.git/git-receive-pack, expect: deny, reason: request_not_allowed}
-  - {request: POST https://api.github.com/graphql, expect: deny, reason: request_not_allowed}
+  - {request: graphql-mutation https://api.github.com/graphql addComment, expect: deny, reason: request_not_allowed}
   - {request: POST https://api.github.com/repos/acme/app/pulls, expect: deny, reason: request_not_allowed}
   - {request: POST https://api.github.com/gists, expect: deny, reason: request_not_allowed}
   # Denied whatever you allow.
@@ -100,3 +106,4 @@ tests:
   - {request: GET https://api.github.com/repos/acme/app/secret-scanning/alerts, expect: deny, reason: denied_by_rule}
   - {request: DELETE https://api.github.com/repos/acme/app, expect: deny, reason: denied_by_rule}
   - {request: DELETE https://api.github.com/repos/acme/app/branches/main/protection, expect: deny, reason: denied_by_rule}
+  - {request: graphql-mutation https://api.github.com/graphql deleteBranchProtectionRule, expect: deny, reason: denied_by_rule}

@@ -3,11 +3,12 @@ description: The OpenAI API, for inference only.
 
 service:
   hosts: [api.openai.com]
+  # `model` is POST without what makes the provider reach out: its own tools, MCP servers and URLs to fetch.
   allow:
-    - POST /v1/responses
-    - POST /v1/responses/compact
-    - POST /v1/responses/input_tokens
-    - POST /v1/chat/completions
+    - model /v1/responses
+    - model /v1/responses/compact
+    - model /v1/responses/input_tokens
+    - model /v1/chat/completions
     - POST /v1/completions
     - POST /v1/embeddings
     - POST /v1/moderations
@@ -27,3 +28,6 @@ tests:
   - {request: POST https://api.openai.com/v1/fine_tuning/jobs, expect: deny}
   - {request: DELETE https://api.openai.com/v1/models/tuned, expect: deny}
   - {request: POST https://api.openai.com/v1/organization/admin_api_keys, expect: deny}
+  - {request: model https://api.openai.com/v1/responses web_search, expect: deny}
+  - {request: model https://api.openai.com/v1/responses mcp, expect: deny}
+  - {request: model https://api.openai.com/v1/responses url, expect: deny}

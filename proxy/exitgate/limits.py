@@ -6,6 +6,7 @@ from exitgate.reasons import Reason, Refusal
 
 HEAD_BYTES = 64 * 1024
 BUFFERED_BODY_BYTES = 1024 * 1024
+MODEL_BODY_BYTES = 32 * 1024 * 1024
 WEBSOCKET_MESSAGE_BYTES = 16 * 1024 * 1024
 PIECE_BYTES = 96 * 1024
 """How much is read from a socket, or passed on, at a time."""

@@ -57,6 +57,7 @@ class RequestRecord(TypedDict):
     secrets: list[str]
     policy: str
     overrides: NotRequired[list[str]]
+    operations: NotRequired[list[str]]
     truncated: NotRequired[bool]
 
 

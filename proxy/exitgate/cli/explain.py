@@ -10,6 +10,7 @@ import click
 from exitgate.cli import options
 from exitgate.policy.explanation import as_text, facts
 from exitgate.policy.load import load_policy
+from exitgate.policy.operations import KINDS
 from exitgate.policy.outcome import foresee
 from exitgate.policy.request import parse_request
 
@@ -20,14 +21,20 @@ from exitgate.policy.request import parse_request
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.argument("method")
 @click.argument("url")
-def explain(policy_file: Path, client: str | None, as_json: bool, method: str, url: str) -> None:
+@click.argument("names", nargs=-1)
+def explain(
+    policy_file: Path, client: str | None, as_json: bool, method: str, url: str, names: tuple[str, ...]
+) -> None:
     """Show the verdict on a request, and the rules behind it.
 
-    A WebSocket is GET wss://HOST/PATH, and a raw tunnel is CONNECT HOST:PORT. Exits 0 if the request is
-    allowed, and 1 if it is denied or needs approval.
+    A WebSocket is GET wss://HOST/PATH, and a raw tunnel is CONNECT HOST:PORT. What a body holds is asked
+    about as a rule names it: git-push https://HOST/acme/app main. Exits 0 if the request is allowed,
+    and 1 if it is denied or needs approval.
     """
+    if names and method.lower() not in KINDS:
+        raise click.UsageError(f"names after the URL go with one of {', '.join(KINDS)} as the method")
     try:
-        request = parse_request(method, url.strip())
+        request = parse_request(method, " ".join([url.strip(), *names]))
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     policy = load_policy(policy_file)

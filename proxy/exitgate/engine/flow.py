@@ -1,6 +1,7 @@
 """One attempt by a client, as the addon sees it."""
 
 import asyncio
+import io
 import secrets
 import time
 from collections.abc import Callable
@@ -136,19 +137,24 @@ class Flow:
 
     async def read_body(self, limit: int) -> bytes | None:
         """The whole body, or None if it is longer than `limit`. Either way it is still sent in full."""
+        body = await self.read_start(limit)
+        return body if len(body) <= limit else None
+
+    async def read_start(self, size: int) -> bytes:
+        """More than `size` bytes of the body, or all of it."""
         assert self._client
         self.invite_body()
-        body = bytearray()
-        rest: list[Part] = []
-        while len(body) <= limit and END not in rest:
+        body, rest = io.BytesIO(), self.ahead[1:]
+        body.write(self.ahead[0] if self.ahead and isinstance(self.ahead[0], bytes) else b"")
+        while rest[-1:] != [END] and (rest or body.tell() <= size):
             part = await self._client.receive()
             if isinstance(part, bytes):
-                body += part
+                self._check_upload(body.tell() + len(part))
+                body.write(part)
             else:
                 rest.append(part)
-        whole = bytes(body)
-        self.ahead = [whole, *rest]
-        return whole if len(whole) <= limit else None
+        self.ahead = [start := body.getvalue(), *rest]
+        return start
 
     async def skip_body(self) -> None:
         assert self._client

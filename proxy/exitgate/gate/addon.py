@@ -17,6 +17,7 @@ from exitgate.gate.approving import Approver
 from exitgate.gate.attempt import Attempt
 from exitgate.gate.identify import identify
 from exitgate.gate.masking import Masking, Untouched
+from exitgate.gate.reading import look_inside
 from exitgate.gate.setup import Setup
 from exitgate.gate.snapshot import Snapshot
 from exitgate.network.authority import Authority, Leaf
@@ -61,6 +62,10 @@ class Gate:
         attempt.request = request = normalise.normalise(flow.arrival, flow.request, target, client)
         attempt.decision = decision = decide(policy, request)
         budgets.limit_upload(flow, decision.budgeted)
+        if decision.unread:
+            attempt.request, attempt.decision = request, decision = await look_inside(
+                policy, flow, request, decision
+            )
         attempt.waived = verdicts.enforce(policy, request, decision, report_only=self._setup.report_only)
         plan = await secrets.plan(keyring, flow, request, decision)
         attempt.secrets = plan.names

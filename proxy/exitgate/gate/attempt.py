@@ -71,6 +71,8 @@ class Attempt:
             "secrets": [] if refusal else list(self.secrets),
             "policy": self.snapshot.policy.hash,
         }
+        if request and request.operations:
+            record["operations"] = self._operations(request)
         if request and request.overrides:
             record["overrides"] = [_known_method(method) for method in request.overrides[:_MAX_KEYS]]
         if len(path or "") > _PATH_CHARS or len(keys) > _MAX_KEYS or any(len(k) > _WORD_CHARS for k in keys):
@@ -102,6 +104,12 @@ class Attempt:
         if not self.path:
             return f"CONNECT {self.target.host}:{self.target.port}"
         return f"{self.method} {self.target.scheme}://{self.target.authority}{self.path}"
+
+    def _operations(self, request: Request) -> list[str]:
+        """A final "?" says that some were left out or cut."""
+        texts = [self.redact(str(operation)) for operation in request.operations[: _MAX_KEYS + 1]]
+        kept = [text[: 4 * _WORD_CHARS] for text in texts[:_MAX_KEYS]]
+        return kept if kept == texts else [*kept, "?"]
 
     def _word(self, text: str) -> str:
         return self.redact(text)[:_WORD_CHARS]

@@ -16,6 +16,7 @@ from exitgate.terminal import inert
 
 _GRPC_STATUS = {400: 3, 403: 7, 407: 16, 413: 8, 429: 8, 431: 8, 500: 13}
 _GRPC_UNAVAILABLE = 14
+_JSON_RPC_REFUSED = -32003
 _GIT_POSTS = (b"application/x-git-receive-pack-request", b"application/x-git-upload-pack-request")
 
 
@@ -54,6 +55,8 @@ def reply(denial: Denial, request: Request | None) -> Response:
         return _for_grpc(denial)
     if content_type in _GIT_POSTS and agent.startswith(b"git/"):
         return _for_git(denial, content_type)
+    if b"application/json" in accept and b"text/event-stream" in accept:
+        return _for_mcp(denial)
     if accept.startswith(b"application/json") or agent.startswith(b"npm/"):
         return _as_json(denial)
     return _response(denial, denial.status, b"text/plain; charset=utf-8", denial.text.encode())
@@ -68,6 +71,12 @@ def _as_json(denial: Denial) -> Response:
         "request_id": denial.id,
     }
     return _response(denial, denial.status, b"application/json", json.dumps(body, indent=2).encode() + b"\n")
+
+
+def _for_mcp(denial: Denial) -> Response:
+    """MCP's clients pass on the message of a JSON-RPC error, and hide any other body."""
+    body = {"jsonrpc": "2.0", "id": None, "error": {"code": _JSON_RPC_REFUSED, "message": denial.text}}
+    return _response(denial, denial.status, b"application/json", json.dumps(body).encode() + b"\n")
 
 
 def _for_grpc(denial: Denial) -> Response:

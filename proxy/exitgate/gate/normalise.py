@@ -94,7 +94,7 @@ def normalise(arrival: Arrival, request: HttpRequest, target: Target, client: st
     path, _, query = request.data.path.decode("latin-1").partition("?")
     method = "WS" if is_websocket(request) else request.data.method.decode()
     overrides = tuple(dict.fromkeys(_overrides(fields, query)))
-    return Request(target, method, path, overrides, client=client, time=time.time())
+    return Request(target, method, path, overrides, client=client, time=time.time(), query=query)
 
 
 def _check_syntax(request: HttpRequest) -> None:

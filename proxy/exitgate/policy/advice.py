@@ -6,6 +6,7 @@ A client is told nothing of another's services but the place of a rule that stop
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
@@ -14,6 +15,8 @@ from exitgate.policy.budgets import spell_expiry
 from exitgate.policy.decide import Decision, Request, decide
 from exitgate.policy.entries import HostEntry
 from exitgate.policy.hosts import Target
+from exitgate.policy.operations import KINDS, Operation, repository_of
+from exitgate.policy.operations import METHODS as PROTOCOL_METHODS
 from exitgate.policy.policy import Binding, Client, Policy
 from exitgate.policy.problems import quote
 from exitgate.policy.readings import canonical, readings, spell
@@ -22,6 +25,12 @@ from exitgate.policy.rules import METHODS, Rule
 from exitgate.reasons import Reason
 
 MAX_ADVISED_PATH = 2048
+_NOTHING_YET: dict[str, tuple[str, ...]] = {
+    "git-push": ("BRANCH",),
+    "mcp": ("TOOL",),
+    "graphql-mutation": ("FIELD",),
+}
+"""Before a client has named anything. With no name at all, the rule would allow every one."""
 
 
 def why(request: Request, decision: Decision) -> str:
@@ -33,11 +42,11 @@ def why(request: Request, decision: Decision) -> str:
     if decision.expired and decision.service.expires:
         return f"The {service} expired {spell_expiry(decision.service.expires)}, and allows nothing now."
     if decision.reason is Reason.REQUEST_NOT_ALLOWED:
-        return f"No rule of {service} allows {_named(request)}.{_reading(request, decision)}"
+        return f"No rule of {service} allows {_named(request, decision)}.{_reading(request, decision)}"
     rule = _cited(decision)
     verb = {"deny": "denies", "ask": "needs a person's approval for", "allow": "allows"}[decision.verdict]
     owner = "that holds for every client" if decision.foreign else f"of {service}"
-    return f"{rule} {owner} {verb} {_named(request)}.{_reading(request, decision)}"
+    return f"{rule} {owner} {verb} {_named(request, decision)}.{_reading(request, decision)}"
 
 
 def mend(policy: Policy, request: Request, decision: Decision) -> str:
@@ -50,7 +59,7 @@ def mend(policy: Policy, request: Request, decision: Decision) -> str:
     tcp = target.scheme == "tcp"
     on_port = [b for b in policy.bindings(target.host) if b.entry.port == target.port]
     rivals = [b for b in on_port if b.service.tcp != tcp]
-    allow = _allow_line(request)
+    allow = _allow_line(request, decision)
     if not allow or any(b.entry.host or b.service.secrets for b in rivals):
         return ""
     client = policy.clients.get(request.client or "")
@@ -82,13 +91,30 @@ def _renewal(policy: Policy, request: Request, decision: Decision) -> str:
     ]
     if decide(policy, replace(request, time=None)).reason is None:
         return "services:\n" + "".join(blocks)
-    allow = _allow_line(request)
+    allow = _allow_line(request, decision)
     return allow and f"services:\n{blocks[0]}{allow}"
 
 
-def _allow_line(request: Request) -> str:
-    rule = "all" if request.target.scheme == "tcp" else _rule_for(request)
-    return f"    allow: [{_text(rule)}]\n" if rule else ""
+def _allow_line(request: Request, decision: Decision) -> str:
+    if decision.at_issue:
+        rules = protocol_rules(request, decision.at_issue)
+    else:
+        rules = ["all"] if request.target.scheme == "tcp" else list(filter(None, [_rule_for(request)]))
+    return f"    allow: [{', '.join(map(_text, rules))}]\n" if rules else ""
+
+
+def protocol_rules(request: Request, operations: Sequence[Operation]) -> list[str]:
+    """The rules that allow these operations at this path and no others. Empty if there can be none."""
+    rules = []
+    for kind in dict.fromkeys(operation.kind for operation in operations):
+        path, words = canonical(request.path), [o.word for o in operations if o.kind == kind and o.name]
+        if KINDS[kind] == "git":
+            path = "/".join(repository_of(path.split("/")))
+        plain = len(readings(request.path) or ()) == 1 and 0 < len(path) <= MAX_ADVISED_PATH
+        if None in words or not plain or not PROTOCOL_METHODS[KINDS[kind]].issuperset(request.methods):
+            return []
+        rules.append(" ".join([kind, spell(path), *filter(None, words or _NOTHING_YET.get(kind, ()))]))
+    return rules
 
 
 def _unlisted(request: Request, listed_as: tuple[HostEntry, ...]) -> str:
@@ -111,9 +137,12 @@ def _cited(decision: Decision) -> str:
     return f"A rule{place}" if decision.foreign else f"The rule {quote(rule.text)}{place}"
 
 
-def _named(request: Request) -> str:
+def _named(request: Request, decision: Decision) -> str:
     if request.target.scheme == "tcp":
         return f"a raw tunnel to {request.target.authority}"
+    if named := [quote(str(operation)) for operation in decision.at_issue[:5]]:
+        more = f" and {len(decision.at_issue) - 5} more" if len(decision.at_issue) > 5 else ""
+        return f"{', '.join(named)}{more} in this request to {request.target.authority}"
     return f"this {_method(request.methods[0])} request to {request.target.authority}"
 
 

@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, time, timedelta
+from functools import lru_cache
 
 MAX_COUNT = 1_000_000
 MAX_PERIOD = 366 * 86400
@@ -41,6 +42,7 @@ class Rate:
         return self.text or f"{self.count}/{self.seconds:g}s"
 
 
+@lru_cache(maxsize=256)
 def parse_rate(text: str) -> Rate:
     written = " ".join(text.split())
     match = re.fullmatch(_RATE, written.lower())
@@ -54,6 +56,7 @@ def parse_rate(text: str) -> Rate:
     return Rate(count, float(seconds), written)
 
 
+@lru_cache(maxsize=256)
 def parse_size(text: str) -> int:
     match = re.fullmatch(_SIZE, " ".join(text.lower().split()))
     if match and match[4] in ("k", "m", "g", "t"):
@@ -74,6 +77,7 @@ def parse_size(text: str) -> int:
     return size
 
 
+@lru_cache(maxsize=256)
 def parse_expiry(text: str) -> datetime:
     """The first moment, in UTC, at which the service no longer holds."""
     text = " ".join(text.split())

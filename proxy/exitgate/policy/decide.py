@@ -12,6 +12,7 @@ from functools import partial
 from exitgate.policy.entries import HostEntry
 from exitgate.policy.hosts import Host, Target
 from exitgate.policy.judge import Judge
+from exitgate.policy.operations import Operation, Protocol
 from exitgate.policy.policy import Binding, Policy, Service, Verdict
 from exitgate.policy.request import Request
 from exitgate.policy.route import Route
@@ -51,6 +52,15 @@ class Decision:
     """The client's services whose expiry is behind this denial."""
     foreign: bool = False
     """The deciding service is not among the client's, so the client is not told about it."""
+    unread: frozenset[Protocol] = frozenset()
+    """A rule needs the request's operations in these protocols, and has assumed the worst of them."""
+    at_issue: tuple[Operation, ...] = ()
+    """The operations that were denied, that no rule allows, or that need approval."""
+
+    @property
+    def denied_outright(self) -> bool:
+        """Whatever the request's operations are."""
+        return any(rule.kind == "deny" and not rule.scope for rule in self.rules)
 
 
 @dataclass(slots=True)
@@ -111,10 +121,12 @@ def _decide(
         other_credentials=bool(keepers) and all(_lifts(judge, service) for service in keepers),
         asked=bool(ask.rules),
         budgeted=tuple(b.service for b in matching if b.service.rate or b.service.max_upload is not None),
+        unread=frozenset(judge.unread),
     )
     if deny.rules:
         binding, readings = next(iter(deny.readings.items()))
-        return decision("deny", Reason.DENIED_BY_RULE, binding.service, refused=judge.first(readings))
+        refused, at_issue = judge.first(readings), judge.operations(readings)
+        return decision("deny", Reason.DENIED_BY_RULE, binding.service, refused=refused, at_issue=at_issue)
     unlisted = partial(decision, "deny", waivable=not ask.rules)
     if not listing:
         elsewhere = dict.fromkeys(binding.entry for binding in usable if not binding.service.only_denies)
@@ -122,12 +134,14 @@ def _decide(
     permits = {b: mask for b in listing if (mask := allow.readings.get(b, 0) | ask.readings.get(b, 0))}
     carrier = next((binding for binding in permits if not _uncovered(judge, binding, permits)), None)
     if carrier is None:
-        refused = judge.first(_uncovered(judge, next(iter(permits), listing[0]), permits))
-        return unlisted(Reason.REQUEST_NOT_ALLOWED, listing[0].service, refused=refused)
+        readings = _uncovered(judge, next(iter(permits), listing[0]), permits)
+        refused, at_issue = judge.first(readings), judge.operations(readings)
+        return unlisted(Reason.REQUEST_NOT_ALLOWED, listing[0].service, refused=refused, at_issue=at_issue)
     return decision(
         "ask" if ask.rules else "allow",
         service=next(iter(ask.readings), carrier).service,
         route=carrier.route,
+        at_issue=judge.operations(next(iter(ask.readings.values()))) if ask.rules else (),
         secrets=_secrets(judge, permits, carrier.route),
     )
 

@@ -60,6 +60,15 @@ class Composer:
     def _value(self, event: Any, depth: int) -> Value:
         kind, before = type(event), self.size
         value: Value
+        # Nearly every value is short text, too long for a null, that needs none of the checks below.
+        if (
+            kind is ScalarEvent
+            and event.tag is event.anchor is None
+            and 4 < len(value := event.value) < 64
+            and before < MAX_VALUES
+        ):
+            self.size = before + 1
+            return value
         if kind is AliasEvent:
             value = self._alias(event)
         elif event.tag and event.tag not in _TAGS:

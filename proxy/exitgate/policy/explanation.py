@@ -25,6 +25,7 @@ def facts(policy: Policy, outcome: Outcome) -> Facts:
         "why": outcome.why,
         "client": request.client,
         "methods": request.methods,
+        "operations": [str(operation) for operation in request.operations],
         "rules": [
             {"kind": rule.kind, "rule": rule.text, "file": rule.file and label(rule.file), "line": rule.line}
             for rule in dict.fromkeys(decision.rules)
@@ -56,6 +57,7 @@ def as_text(told: Facts) -> str:
 
 def _rows(told: Facts) -> Iterator[tuple[str, str]]:
     yield from ((key, told[key]) for key in ("client", "service", "expires") if told[key])
+    yield from (("does", operation) for operation in told["operations"])
     for rule in told["rules"]:
         yield "rule", f"{rule['file']}:{rule['line']}: {rule['kind']}: {rule['rule']}"
     if refused := told["refused"]:

@@ -80,7 +80,7 @@ def parse_authority(text: str, scheme: Scheme, default_port: int | None = None) 
 def address_of(host: Host) -> IPv4Address | IPv6Address | None:
     if ":" in host:
         return IPv6Address(host)
-    return IPv4Address(host) if host.rpartition(".")[2].isdigit() else None
+    return IPv4Address(host) if host[-1].isdigit() and host.rpartition(".")[2].isdigit() else None
 
 
 def _ipv4(name: str) -> Host:

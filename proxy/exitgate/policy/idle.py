@@ -38,6 +38,7 @@ def idle_rules(policy: Policy) -> Iterator[Finding]:
             if rule.file == service.file and (by := shadows.over(service, rule)):
                 cause = f"the {by.kind} rule {quote(by.text)} ({place(by.file, by.line)}) wins over it"
                 yield warn(rule, f"{_never(rule)}: {cause}; narrow that one, or remove this")
+        yield from _outdone(service)
         if (rules := service.deny or service.ask) and not reach.permits(service):
             for entry in service.hosts:
                 if not reach.meets(entry):
@@ -46,6 +47,17 @@ def idle_rules(policy: Policy) -> Iterator[Finding]:
         for rule in service.other_credentials:
             if rule.file == service.file and not service.secrets:
                 yield warn(rule, f"{_never(rule)}: it belongs in the service that lists the secrets")
+
+
+def _outdone(service: Service) -> Iterator[Finding]:
+    """Rules inside a protocol look like limits, but beside `all` they limit nothing."""
+    wide = (rule for rule in service.allow if not (rule.scope or rule.paths))
+    if (by := next((r for r in wide if r.methods is None or "POST" in r.methods), None)) and (
+        narrow := next((rule for rule in service.allow if rule.scope), None)
+    ):
+        yield warn(
+            by, f"{quote(by.text)} allows all that {quote(narrow.text)} leaves out: remove one of them"
+        )
 
 
 def _never(rule: Rule) -> str:
@@ -137,6 +149,13 @@ def _words(segments: list[str]) -> list[str]:
 
 
 def _contains(restriction: Rule, rule: Rule, segments: list[str]) -> bool:
+    if scope := restriction.scope:
+        if not (rule.scope and rule.scope.kind == scope.kind):
+            return False
+        if scope.names and not (rule.scope.names and set(rule.scope.names) <= set(scope.names)):
+            return False
+    elif restriction.paths and rule.scope and rule.scope.protocol == "git":
+        return False
     if restriction.methods is not None and not (rule.methods and rule.methods <= restriction.methods):
         return False
     return not restriction.paths or any(pattern.matches(segments) for pattern in restriction.patterns)

@@ -105,6 +105,7 @@ class PresetModel(TypedDict, total=False):
 
 TRUE = ("true", "yes", "on")
 FALSE = ("false", "no", "off")
+_ONLY_TEXT = frozenset({str})
 _QUOTES = "put it in quotes if it holds `: ` or starts with [ or {"
 _ADD = {
     "version": ": start the file with `version: 1`",
@@ -150,7 +151,7 @@ def _keys(model: Any) -> str:
 def _mismatch(value: object, kind: Any) -> str | None:
     """What the value should have been, if it is not that."""
     if kind is Texts:
-        fits = type(value) is str or (type(value) is Seq and set(map(type, value)) <= {str})
+        fits = type(value) is str or (type(value) is Seq and _ONLY_TEXT.issuperset(map(type, value)))
         return None if fits else f"text or a list of text ({_QUOTES})"
     if kind is str:
         return None if type(value) is str else f"one piece of text ({_QUOTES})"

@@ -1,5 +1,6 @@
 """Plain data that remembers where each piece was written. Scalars are text, or None."""
 
+from collections.abc import KeysView
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -58,6 +59,9 @@ class Node:
         if type(self.value) is Map and key in self.value:
             return Node(self.value[key], self.source, *self.value.marks[key])
         return Node(None, self.source, self.mark, self.key_mark)
+
+    def keys(self) -> KeysView[str]:
+        return (self.value if type(self.value) is Map else {}).keys()
 
     def entries(self) -> list[tuple[str, "Node"]]:
         return [(key, self[key]) for key in self.value] if type(self.value) is Map else []

@@ -6,8 +6,11 @@ from exitgate.network import guard
 from exitgate.policy import advice
 from exitgate.policy.decide import Decision, Request, decide
 from exitgate.policy.entries import HostEntry
+from exitgate.policy.operations import Protocol
 from exitgate.policy.policy import Policy
 from exitgate.policy.problems import nearest, quote
+from exitgate.protocols.message import Message, Unreadable
+from exitgate.protocols.reader import read
 from exitgate.reasons import Reason
 
 
@@ -22,11 +25,27 @@ class Outcome:
 
 
 def foresee(policy: Policy, request: Request) -> Outcome:
-    decision = decide(policy, request)
+    decision, caveat = decide(policy, request), ""
+    if decision.unread:
+        request, caveat = _without_a_body(request, decision.unread)
+        decision = decide(policy, request)
     if decision.reason is None and (refused := _refused_address(request, decision)):
         return refused
     why = advice.why(request, replace(decision, foreign=False)) + _about_clients(policy, request, decision)
-    return Outcome(request, decision, why, advice.mend(policy, request, decision))
+    return Outcome(request, decision, why + caveat, advice.mend(policy, request, decision))
+
+
+def _without_a_body(request: Request, unread: frozenset[Protocol]) -> tuple[Request, str]:
+    """The request as the gate would read it with an empty body, and a sentence that says so."""
+    try:
+        message = Message(request.method, request.path, request.query)
+        found = [operation for protocol in sorted(unread) for operation in read(protocol, message)]
+    except Unreadable as cause:
+        return request, f" The gate could not read it, because {cause}."
+    kind = found[0].kind
+    caveat = f" That is with an empty body. To judge what a body holds, ask about `{kind} URL NAME...`."
+    is_settled = request.method != "POST" or kind == "git-fetch"
+    return replace(request, operations=(*request.operations, *found)), "" if is_settled else caveat
 
 
 def _refused_address(request: Request, decision: Decision) -> Outcome | None:

@@ -68,12 +68,12 @@ class PathPattern:
             elif glob == _LONE_STAR:
                 if not (segment or self.broad):
                     return False
-            elif not _fits_pieces(glob, segment):
+            elif not fits_pieces(glob, segment):
                 return False
         return True
 
 
-def _fits_pieces(pieces: tuple[str, ...], segment: str) -> bool:
+def fits_pieces(pieces: tuple[str, ...], segment: str) -> bool:
     start, end = len(pieces[0]), len(segment) - len(pieces[-1])
     if start > end or not (segment.startswith(pieces[0]) and segment.endswith(pieces[-1])):
         return False

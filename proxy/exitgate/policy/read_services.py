@@ -18,6 +18,7 @@ from exitgate.policy.rules import Kind, Rule, parse_rule
 MAX_NAME = 100
 _VERDICTS: tuple[Kind, ...] = ("allow", "ask", "deny")
 _KINDS: tuple[Kind, ...] = (*_VERDICTS, "other_credentials")
+_ROUTE_KEYS = ("connect_to", "ca_file", "private")
 _DIRECT = Route()
 
 
@@ -35,11 +36,12 @@ def read_service(name: str, node: Node, files: Files, presets: Presets, problems
 
 
 def build_service(name: str, node: Node, preset: Preset | None, files: Files, problems: Problems) -> Service:
-    tcp = (node.text("tcp") or "").lower() in TRUE
-    literal = "encoded_slash" in node or (preset is not None and "encoded_slash" in preset.service)
-    secrets = tuple({secret: None for secret, _ in node.texts("secrets")})
+    keys = node.keys()
+    tcp = "tcp" in keys and (node.text("tcp") or "").lower() in TRUE
+    literal = "encoded_slash" in keys or (preset is not None and "encoded_slash" in preset.service)
+    secrets = tuple({secret: None for secret, _ in node.texts("secrets")}) if "secrets" in keys else ()
     file, line = node.source.path, node.key_mark.line + 1
-    rules = {kind: _rules(node, kind, literal, problems) for kind in _KINDS if kind in node}
+    rules = {kind: _rules(node, kind, literal, problems) for kind in _KINDS if kind in keys}
     if preset:
         rules = {
             kind: rules.get(kind, ()) + _preset_rules(preset, kind, literal, problems) for kind in _KINDS
@@ -59,14 +61,14 @@ def build_service(name: str, node: Node, preset: Preset | None, files: Files, pr
         deny=rules.get("deny", ()),
         secrets=secrets,
         other_credentials=rules.get("other_credentials", ()),
-        route=_route(node, files, problems),
+        route=_DIRECT if keys.isdisjoint(_ROUTE_KEYS) else _route(node, files, problems),
         tcp=tcp,
         literal_slash=literal,
         file=file,
         line=line,
-        rate=_parsed(node, "rate", parse_rate, problems),
-        max_upload=_parsed(node, "max_upload", parse_size, problems),
-        expires=_parsed(node, "expires", parse_expiry, problems),
+        rate=_parsed(node, "rate", parse_rate, problems) if "rate" in keys else None,
+        max_upload=_parsed(node, "max_upload", parse_size, problems) if "max_upload" in keys else None,
+        expires=_parsed(node, "expires", parse_expiry, problems) if "expires" in keys else None,
         preset=preset.name if preset else None,
     )
 
@@ -132,8 +134,6 @@ def _tcp_conflicts(node: Node) -> Iterator[tuple[str, str]]:
 
 
 def _route(node: Node, files: Files, problems: Problems) -> Route:
-    if not ("connect_to" in node or "ca_file" in node or "private" in node):
-        return _DIRECT
     connect_to = ca_file = None
     if (text := node.text("connect_to")) is not None:
         try:

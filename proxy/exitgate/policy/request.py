@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote_plus
 
 from exitgate.limits import HEAD_BYTES
 from exitgate.policy.hosts import Scheme, Target, parse_authority
+from exitgate.policy.operations import KINDS, Operation, full_ref
 
 _URL = re.compile(r"(?:([A-Za-z]+)://)?([^/?#]*)([^?#]*)(?:\?([^#]*))?(?:#.*)?")
 _SCHEMES: dict[str, Scheme] = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
@@ -25,6 +26,10 @@ class Request:
     client: str | None = None
     time: float | None = None
     """In Unix seconds. With None, nothing has expired."""
+    operations: tuple[Operation, ...] = ()
+    """What it does inside each protocol that has been read. Of any other, the worst is assumed."""
+    query: str = field(default="", repr=False)
+    """As sent. No rule sees it, but a protocol's reader may."""
 
     @property
     def methods(self) -> list[str]:
@@ -37,6 +42,8 @@ class Request:
 
 def parse_request(method: str, url: str) -> Request:
     """The request that a client would make of a URL that a person typed. Raises ValueError."""
+    if method.lower() in KINDS:
+        return _protocol_request(method.lower(), *url.split() or [""])
     match = _URL.fullmatch(url)
     if match is None or not re.fullmatch(r"[A-Za-z-]+", method):
         raise ValueError("a request is METHOD URL, as in GET https://example.com/path")
@@ -55,7 +62,16 @@ def parse_request(method: str, url: str) -> Request:
         "WS" if method == "GET" and scheme in ("ws", "wss") else method,
         path.encode(errors="surrogateescape").decode("latin-1") or "/",
         overrides_of((), query),
+        query=query,
     )
+
+
+def _protocol_request(kind: str, url: str, *names: str) -> Request:
+    """As in `git-push https://git.example/acme/app main`: the POST that would do that."""
+    if endpoint := {"git-fetch": "git-upload-pack", "git-push": "git-receive-pack"}.get(kind):
+        url = f"{url.removesuffix('/')}/{endpoint}"
+    named = [Operation(kind, full_ref(name) if kind == "git-push" else name) for name in names]
+    return replace(parse_request("POST", url), operations=tuple(named or [Operation(kind)]))
 
 
 def overrides_of(header_values: Iterable[str], query: str) -> tuple[str, ...]:

@@ -11,8 +11,8 @@ from exitgate.policy.policy import Policy, Service
 from exitgate.policy.problems import quote
 from exitgate.policy.suffixes import shared_below
 
-_GIT = 'git clone and fetch, which POST: add "POST /OWNER/*/git-upload-pack" for your repositories'
-_GRAPHQL = 'GraphQL queries, which POST: "POST /graphql" allows them, and mutations too'
+_GIT = 'git clone and fetch, which POST: add "git-fetch /OWNER/*" for your repositories'
+_GRAPHQL = 'GraphQL queries, which POST: add "graphql-query /graphql"'
 _READ_BY_POST = {
     **dict.fromkeys(("github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "git.sr.ht"), _GIT),
     "dev.azure.com": _GIT.replace("OWNER/*", "OWNER/**"),

@@ -5,11 +5,13 @@ method is therefore refused, and the error gives the way to write it on purpose.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
+from exitgate.policy import operations
+from exitgate.policy.operations import KINDS, Scope
 from exitgate.policy.patterns import STAR, PathPattern
 from exitgate.policy.problems import nearest, quote
 from exitgate.policy.readings import readings
@@ -23,6 +25,12 @@ METHODS = frozenset(_COMMON_METHODS) | {
     *("CHECKIN", "CHECKOUT", "UNCHECKOUT", "MERGE", "LABEL", "UPDATE", "BIND", "UNBIND", "REBIND"),
 }
 _SHAPE = "a rule is `all`, `read` or `[METHOD[,METHOD]] /path`"
+_EXAMPLES = {
+    "git": "{} /acme/app",
+    "graphql": "{} /graphql",
+    "mcp": "{} /mcp TOOL",
+    "model": "{} /v1/messages",
+}
 _SLIPS = {
     r"\?": "'?' is reserved: rules do not see the query (a question mark in a path is %3F)",
     r"#": "'#' cannot be in a path: put a space before a comment, or write %23",
@@ -34,8 +42,10 @@ _PLAIN_RULE = re.compile(r"([A-Z,]+ |)((?:/(?:\*\*?|[\w-][\w.-]*+))++)", re.ASCI
 """A rule with no slip and only one reading, as nearly all are."""
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Rule:
+    """Never changed once made. It is not frozen only because that slows the loading of a large policy."""
+
     text: str
     kind: Kind
     file: Path | None
@@ -45,6 +55,8 @@ class Rule:
     """None for any method."""
     paths: tuple[str, ...] = ()
     """The pattern as written and then its own other readings. Empty for any path."""
+    scope: Scope | None = None
+    """For a rule inside a protocol. The `paths` of a git rule are repositories."""
 
     @property
     def broad(self) -> bool:
@@ -61,6 +73,8 @@ def parse_rule(text: str, kind: Kind, file: Path | None, line: int, literal_slas
     text = text.strip()
     broad = kind in ("deny", "ask")
     plain = _PLAIN_RULE.fullmatch(text)
+    if not plain and text and text.split()[0].lower() in KINDS:
+        return _protocol_rule(text, kind, file, line, literal_slash)
     head, path = plain.groups() if plain else _split(text)
     methods = _methods(head, broad) if head else None
     if path == "/**":
@@ -72,6 +86,18 @@ def parse_rule(text: str, kind: Kind, file: Path | None, line: int, literal_slas
     if forms is None:
         raise ValueError("this path can be read in too many ways: write it without escapes and dot segments")
     return Rule(text, kind, file, line, methods, tuple(forms))
+
+
+def _protocol_rule(text: str, kind: Kind, file: Path | None, line: int, literal_slash: bool) -> Rule:
+    word, path, names = [*text.split(maxsplit=2), "", ""][:3]
+    scope = Scope.parse(word.lower(), names)
+    if not path.startswith("/"):
+        raise ValueError(f"{scope.kind} needs a path, as in {_EXAMPLES[scope.protocol].format(scope.kind)}")
+    if scope.protocol == "git":
+        path = path.removesuffix("/").removesuffix(".git") or "/"
+    rule = parse_rule(path, kind, file, line, literal_slash)
+    methods = None if rule.broad else operations.METHODS[scope.protocol]
+    return replace(rule, text=text, methods=methods, scope=scope)
 
 
 def _split(text: str) -> tuple[str, str]:
@@ -119,6 +145,7 @@ def _methods(head: str, broad: bool) -> frozenset[str]:
 def _method(text: str) -> str:
     method = text.strip().upper()
     if method not in METHODS:
-        hint = nearest(method, _COMMON_METHODS) or "; join methods with commas, or name none for any method"
+        near = nearest(method, _COMMON_METHODS) or nearest(method.lower(), KINDS)
+        hint = near or "; join methods with commas, or name none for any method"
         raise ValueError(f"unknown method {quote(text.strip())}{hint}")
     return method

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from exitgate.audit.records import Record
 from exitgate.policy.hosts import Target, normalise_host
+from exitgate.policy.operations import KINDS, Operation
 from exitgate.policy.policy import Verdict
 from exitgate.policy.request import Request
 from exitgate.reasons import Reason
@@ -27,7 +28,8 @@ def request_of(record: Record) -> Request | None:
     if target and scheme == "tcp":
         return Request(target, "CONNECT", "", client=client, time=_time(record))
     if target and isinstance(method, str) and isinstance(path, str) and _PATH.fullmatch(path):
-        return Request(target, method, path, tuple(texts(record, "overrides")), client, _time(record))
+        overrides = tuple(texts(record, "overrides"))
+        return Request(target, method, path, overrides, client, _time(record), _operations(record))
     return None
 
 
@@ -49,6 +51,12 @@ def path_is_cut(record: Record) -> bool:
 def texts(record: Record, field: str) -> list[str]:
     values = record.get(field)
     return [str(value) for value in values] if isinstance(values, list) else []
+
+
+def _operations(record: Record) -> tuple[Operation, ...]:
+    """None at all if some were left out."""
+    operations = tuple(map(Operation.parse, texts(record, "operations")))
+    return operations if all(operation.kind in KINDS for operation in operations) else ()
 
 
 @lru_cache(maxsize=1024)

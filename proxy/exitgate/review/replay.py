@@ -72,6 +72,9 @@ def _missing(policy: Policy, record: Record, request: Request, decision: Decisio
     if is_tcp(policy, target.host, target.port):
         return "protocol"
 
+    if decision.unread and decision.verdict != "allow" and not decision.denied_outright:
+        return "operations"
+
     def differs(other: Request) -> bool:
         theirs = decide(policy, other)
         return (theirs.verdict, theirs.secrets) != (decision.verdict, decision.secrets)

@@ -24,6 +24,7 @@ _HEADINGS = _CHANGES | {
 _LACKS = {
     "not_judged": "they were malformed, or were refused before any rule was tried",
     "client": "the log names no client; pass --client",
+    "operations": "a rule looks inside the protocol, and the log does not say what the body held",
     "truncated_path": "the path was cut, and a rule may depend on the rest",
     "redacted_path": "a secret in the path was redacted, and a rule may depend on it",
     "unknown_override": "the method of an override was not logged",

@@ -63,6 +63,9 @@ class Homes:
         secrets, kept = sighting.secrets & decision.secrets, self.kept(request)
         if kept.reason is None and secrets <= kept.secrets:
             return None
+        if decision.reason and (decision.unread or request.operations) and not decision.denied_outright:
+            # A rule for the method and path would allow every ref, field or tool.
+            raise Unlearnt("a rule inside their protocol judges them; add the one that their denial gives")
         if decision.reason is Reason.DENIED_BY_RULE:
             raise Unlearnt(BARRED)
         if decision.reason is Reason.UNKNOWN_CLIENT:

@@ -4,12 +4,13 @@ import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from exitgate.audit.records import Record, forwarded
 from exitgate.policy.advice import MAX_ADVISED_PATH
 from exitgate.policy.hosts import Target, address_of
+from exitgate.policy.operations import Operation
 from exitgate.policy.request import Request
 from exitgate.policy.rules import METHODS
 from exitgate.reasons import Reason
@@ -73,6 +74,7 @@ class Seen:
         request, target = sighting.request, sighting.request.target
         client = request.client if self._by_client else None
         key = [target.host, target.port, target.scheme, request.path, request.methods, client]
+        key.append(list(map(str, request.operations)))
         self._db.execute(
             "INSERT INTO seen VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",
             (json.dumps(key), json.dumps(sorted(sighting.secrets)), sighting.barred, sighting.count),
@@ -81,9 +83,10 @@ class Seen:
     def __iter__(self) -> Iterator[Sighting]:
         rows = self._db.execute("SELECT * FROM seen ORDER BY request")
         for key, same in groupby(rows, lambda row: row[0]):
-            host, port, scheme, path, (method, *overrides), client = json.loads(key)
+            host, port, scheme, path, (method, *overrides), client, texts = json.loads(key)
             _, secrets, barred, counts = zip(*same, strict=True)
             request = Request(Target(scheme, host, port), method, path, tuple(overrides), client)
+            request = replace(request, operations=tuple(map(Operation.parse, texts)))
             carried = frozenset(name for names in secrets if names != "[]" for name in json.loads(names))
             yield Sighting(request, carried, sum(counts), any(barred))
 

@@ -1,0 +1,80 @@
+"""GraphQL over HTTP: the root fields of every operation in a request.
+
+Aliases and `operationName` count for nothing: an operation that is present could be the one that runs.
+"""
+
+from collections.abc import Iterator
+from urllib.parse import unquote_plus
+
+import graphql
+from graphql import (
+    FieldNode,
+    FragmentDefinitionNode,
+    FragmentSpreadNode,
+    InlineFragmentNode,
+    OperationDefinitionNode,
+    SelectionSetNode,
+)
+
+from exitgate.policy.operations import Operation
+from exitgate.policy.request import query_pairs
+from exitgate.protocols.message import Message, Unreadable
+
+MAX_TOKENS = 20_000
+MAX_BATCH = 20
+_KEYS = frozenset(("query", "variables", "operationName", "extensions"))
+_STORED = "it has no query, or has a key that may name a stored one"
+
+
+def read(message: Message) -> Iterator[Operation]:
+    if len(documents := list(_documents(message))) > MAX_BATCH:
+        raise Unreadable(f"it is a batch of more than {MAX_BATCH}")
+    for document in documents:
+        yield from _operations(document)
+    if not documents:
+        yield Operation("graphql-query")
+
+
+def _documents(message: Message) -> Iterator[str]:
+    """Some origins take the URL's query before the body's."""
+    in_url, keys = message.parameter("query"), {key for key, _ in query_pairs(message.query, "&")}
+    if keys - _KEYS or ("extensions" in keys and not in_url):
+        raise Unreadable(_STORED)
+    yield from map(unquote_plus, in_url)
+    if message.body and message.media_type == "application/graphql":
+        yield message.text
+    elif message.body:
+        for request in message.batch:
+            if request.keys() - _KEYS or not isinstance(query := request.get("query"), str):
+                raise Unreadable(_STORED)
+            yield query
+
+
+def _operations(text: str) -> Iterator[Operation]:
+    try:
+        definitions = graphql.parse(text, no_location=True, max_tokens=MAX_TOKENS).definitions
+    except (graphql.GraphQLError, RecursionError):
+        raise Unreadable(f"it is not valid GraphQL, or has more than {MAX_TOKENS:,} tokens") from None
+    fragments = {d.name.value: d.selection_set for d in definitions if isinstance(d, FragmentDefinitionNode)}
+    operations = [d for d in definitions if isinstance(d, OperationDefinitionNode)]
+    if not operations or len(operations) + len(fragments) != len(definitions):
+        raise Unreadable("it repeats a fragment, or holds other things than operations and fragments")
+    for kind in dict.fromkeys(operation.operation.value for operation in operations):
+        roots = [operation.selection_set for operation in operations if operation.operation.value == kind]
+        for field in _root_fields(roots, fragments):
+            yield Operation(f"graphql-{kind}", "" if field == "__typename" else field)
+
+
+def _root_fields(pending: list[SelectionSetNode], fragments: dict[str, SelectionSetNode]) -> Iterator[str]:
+    spread: set[str] = set()
+    for selections in pending:
+        for selection in selections.selections:
+            if isinstance(selection, FieldNode):
+                yield selection.name.value
+            elif isinstance(selection, InlineFragmentNode):
+                pending.append(selection.selection_set)
+            elif isinstance(selection, FragmentSpreadNode) and (name := selection.name.value) not in spread:
+                if name not in fragments:
+                    raise Unreadable("it uses a fragment that it does not define")
+                spread.add(name)
+                pending.append(fragments[name])
