@@ -37,6 +37,22 @@ class LookupRecord(TypedDict):
     host: str
 
 
+class ApprovalRecord(TypedDict):
+    """Written when a held request stops waiting, before that request's own record, which has the same `id`."""
+
+    id: str
+    outcome: Literal["approved", "denied", "timeout", "withdrawn"]
+    """A request is withdrawn when its client leaves, a reload ends it or the gate stops."""
+    by: str | None
+    """The user who answered, as the kernel names them."""
+    via: str | None
+    """How they answered: "cli", "prompt" or "ui"."""
+    seconds: float | None
+    """For how long requests like this one pass unasked. None is this once."""
+    waited_ms: float
+    body_sha256: str | None
+
+
 class RequestRecord(TypedDict):
     """One for every attempt. What a malformed attempt did not make clear is None."""
 
@@ -56,6 +72,8 @@ class RequestRecord(TypedDict):
     service: str | None
     secrets: list[str]
     policy: str
+    approval: NotRequired[str]
+    """The `id` of the approval record that decided it: its own, or an earlier one's that still held."""
     overrides: NotRequired[list[str]]
     operations: NotRequired[list[str]]
     truncated: NotRequired[bool]
