@@ -8,6 +8,11 @@ HEAD_BYTES = 64 * 1024
 BUFFERED_BODY_BYTES = 1024 * 1024
 MODEL_BODY_BYTES = 32 * 1024 * 1024
 WEBSOCKET_MESSAGE_BYTES = 16 * 1024 * 1024
+HELD_REQUESTS = 256
+"""How many of a client's requests may wait for a person."""
+HELD_BYTES = 2 * 1024**3
+"""The disk space that all their bodies share."""
+SHOWN_BODY_BYTES = 16 * 1024
 PIECE_BYTES = 96 * 1024
 """How much is read from a socket, or passed on, at a time."""
 WINDOW_BYTES = 256 * 1024

@@ -10,6 +10,7 @@ from exitgate.policy.request import parse_request
 from exitgate.policy.route import Route
 
 END = datetime(2030, 2, 1, tzinfo=UTC)
+EXPIRY = END.timestamp()
 EXPIRING = """
 secrets: {TOKEN: {env: T}}
 services:
@@ -25,8 +26,8 @@ services:
 ANY_READ = '  web: {hosts: "*", allow: read}\n'
 
 
-def at(text, time=None):
-    return replace(parse_request(*text.split()), time=END.timestamp() if time is None else time)
+def at(text, time=EXPIRY):
+    return replace(parse_request(*text.split()), time=time)
 
 
 @pytest.mark.parametrize(

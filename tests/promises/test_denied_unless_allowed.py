@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
+from exitgate.limits import Limits
 from tests.support.gate import exchange, read_reply
 from tests.support.origin import ScriptedOrigin, read_all, read_head
 
+IMPATIENT = Limits(approval_timeout=0.1)
 RULES = {
     "allow": ["GET /repos/**", "POST /repos/acme/issues"],
     "ask": ["PUT /repos/*/merge"],
@@ -32,11 +34,11 @@ RULES = {
         (["https://api.test/repos/a/hooks/1"], "denied_by_rule"),
         (["https://api.test/repos/a/%68ooks"], "denied_by_rule"),
         (["https://api.test/repos/a/x/../HOOKS/"], "denied_by_rule"),
-        (["-X", "PUT", "https://api.test/repos/a/merge"], "approval_denied"),
+        (["-X", "PUT", "https://api.test/repos/a/merge"], "approval_timeout"),
     ],
 )
 def test_a_denied_request_reaches_no_origin(start_gate, origin, lookups, version, arguments, reason):
-    gate = start_gate({"api": origin.service("api.test", **RULES)})
+    gate = start_gate({"api": origin.service("api.test", **RULES)}, limits=IMPATIENT)
     reply = gate.curl(version, *arguments)
     assert (reply.status, reply.reason) == (403, reason)
     assert (origin.connections, lookups) == (0, [])
@@ -165,10 +167,11 @@ def test_mitmproxys_own_pages_are_not_served(gate):
 
 
 def test_report_only_lets_through_what_no_rule_allows_and_nothing_else(start_gate, origin):
-    gate = start_gate({"api": origin.service("api.test", secrets=["TOKEN"], **RULES)}, report_only=True)
+    services = {"api": origin.service("api.test", secrets=["TOKEN"], **RULES)}
+    gate = start_gate(services, report_only=True, limits=IMPATIENT)
     assert gate.curl("https://api.test/users").status == 200
     assert gate.curl("https://api.test/repos/a/hooks").reason == "denied_by_rule"
-    assert gate.curl("-X", "PUT", "https://api.test/repos/a/merge").reason == "approval_denied"
+    assert gate.curl("-X", "PUT", "https://api.test/repos/a/merge").reason == "approval_timeout"
     assert gate.curl("-X", "PUT", "https://api.test/repos/a/x/../merge").status == 403
     assert gate.curl("-H", gate.bearer, "https://api.test/users").reason == "secret_not_allowed"
     assert (

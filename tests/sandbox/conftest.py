@@ -7,6 +7,7 @@ from exitgate.network.trust import ensure_ca
 from exitgate.sandbox.trust import trust_files
 from exitgate.state import State
 from tests.sandbox.box import ORDINARY_UID, Box
+from tests.sandbox.user import User
 
 
 @pytest.fixture(scope="session")
@@ -33,3 +34,8 @@ def each_box(request, box):
     elif request.param == "root":
         pytest.skip("these tests were not started by root")
     return box
+
+
+@pytest.fixture
+def user(box, keep):
+    return keep(User(box))

@@ -1,6 +1,3 @@
-"""The test holds the other end of the user's terminal, as a terminal emulator would."""
-
-import fcntl
 import os
 import select
 import shlex
@@ -11,42 +8,6 @@ import termios
 import pytest
 
 from tests.sandbox.box import PYTHON, descendants, process_state, wait_until
-
-
-class User:
-    def __init__(self, box):
-        self.box, self.unread = box, ""
-        self.master, self.slave = os.openpty()
-        termios.tcsetwinsize(self.master, (31, 97))
-        self.mode = termios.tcgetattr(self.slave)
-
-    def start(self, *arguments, **streams):
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.slave) | streams
-        own = lambda: fcntl.ioctl(self.slave, termios.TIOCSCTTY, 0)  # noqa: E731
-        return self.box.start(*arguments, **streams, start_new_session=True, preexec_fn=own)
-
-    def type(self, keys):
-        os.write(self.master, keys.encode())
-
-    def sees(self, text):
-        """Gives what was shown before it."""
-        while text not in self.unread:
-            assert select.select([self.master], [], [], 20)[0], f"no {text!r} in {self.unread!r}"
-            self.unread += os.read(self.master, 65536).decode()
-        before, _, self.unread = self.unread.partition(text)
-        return before
-
-    @property
-    def restored(self):
-        return termios.tcgetattr(self.slave) == self.mode
-
-
-@pytest.fixture
-def user(box):
-    user = User(box)
-    yield user
-    os.close(user.master)
-    os.close(user.slave)
 
 
 def test_a_shell_inside_has_a_size_job_control_and_ctrl_c(user):

@@ -8,7 +8,20 @@ import click
 from exitgate import __version__
 from exitgate.errors import StartError, UserError
 
-COMMANDS = ("run", "serve", "env", "init", "doctor", "check", "explain", "schema", "learn", "replay", "audit")
+COMMANDS = (
+    "run",
+    "serve",
+    "env",
+    "init",
+    "doctor",
+    "check",
+    "explain",
+    "schema",
+    "learn",
+    "replay",
+    "approvals",
+    "audit",
+)
 
 
 class Commands(click.Group):

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Protocol
 
 from mitmproxy.http import Request
 
@@ -37,6 +37,14 @@ class UploadLimit:
     why: str
 
 
+class Spool(Protocol):
+    size: int
+
+    def write(self, piece: bytes) -> None: ...
+    def read(self, offset: int, size: int) -> bytes: ...
+    def close(self) -> None: ...
+
+
 class Flow:
     def __init__(self, arrival: Arrival, request: Request | None, client: Stream | None = None) -> None:
         self.id = secrets.token_hex(8)
@@ -49,7 +57,8 @@ class Flow:
         self._client = client
         self._invited = False
         self._upload_limit: UploadLimit | None = None
-        self._spool: BinaryIO | None = None
+        self._spool: Spool | None = None
+        self._unspooled = 0
         self._after_spool: list[Part] = []
         self.end: Callable[[Refusal], None] = lambda why: None
         """Stops the exchange from outside."""
@@ -82,33 +91,26 @@ class Flow:
     async def next_part(self) -> Part:
         """What follows `ahead`."""
         assert self._client
-        if self._spool:
-            return self._spool.read(PIECE_BYTES) or self._after_spool.pop(0)
-        return await self._client.receive()
+        if not self._spool:
+            return await self._client.receive()
+        piece = self._spool.read(self._unspooled, PIECE_BYTES)
+        self._unspooled += len(piece)
+        return piece or self._after_spool.pop(0)
 
-    async def spool_body(self, file: BinaryIO, limit: int) -> bool:
-        """Copy the whole body to `file`, from which it will be sent. False if it is longer than `limit`.
-
-        The flow closes the file. Read it with `os.pread`, which leaves its position alone.
-        """
+    async def spool_body(self, spool: Spool) -> None:
+        """Move the whole body to `spool`, from which it will be sent. The flow closes it."""
         assert self._client
-        self._spool = file
+        self._spool = spool
         self.invite_body()
-        parts, kept = list(self.ahead), END in self.ahead
         while END not in self._after_spool:
-            part = parts.pop(0) if parts else await self._client.receive()
-            if not isinstance(part, bytes):
+            part = self.ahead.pop(0) if self.ahead else await self._client.receive()
+            if isinstance(part, bytes):
+                self._check_upload(spool.size + len(part))
+                spool.write(part)
+            else:
                 self._after_spool.append(part)
-                continue
-            self._check_upload(file.tell() + len(part))
-            if file.tell() + len(part) > limit:
-                return False
-            file.write(part)
-        size = file.tell()
-        file.seek(0)
-        if not kept:
-            self.ahead = [file.read(), *self._after_spool] if size < PIECE_BYTES else []
-        return True
+        if spool.size < PIECE_BYTES:
+            self.ahead = [spool.read(0, PIECE_BYTES), *self._after_spool]
 
     def close(self) -> None:
         if self._spool:
@@ -165,6 +167,6 @@ class Flow:
     def replace_body(self, body: bytes) -> None:
         """After `read_body` gave the whole of it."""
         assert self.request
-        self.ahead[0] = body
+        self.ahead = [body, *(self._after_spool or self.ahead[1:])]
         if b"content-length" in self.request.headers:
             self.request.headers[b"content-length"] = str(len(body))

@@ -1,26 +1,154 @@
-"""The stage that holds a request for a person."""
+"""The stage that holds a request for a person. Nothing of it is looked up or sent before they say yes."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+import sys
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager, suppress
 
+from exitgate.approvals import view
+from exitgate.approvals.desk import Ticket
+from exitgate.approvals.grants import Grants, likeness
+from exitgate.approvals.held import Answer, Held
+from exitgate.approvals.server import Listener
+from exitgate.approvals.sockets import directory_in
+from exitgate.approvals.spool import Room, Spool
+from exitgate.audit.records import ApprovalRecord
+from exitgate.gate import journal
 from exitgate.gate.attempt import Attempt
+from exitgate.gate.presenting import present
 from exitgate.gate.setup import Setup
-from exitgate.policy import advice
+from exitgate.limits import HELD_REQUESTS
 from exitgate.reasons import Reason, Refusal
+from exitgate.terminal import inert
 
 
 class Approver:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
+        self._desk = setup.desk
+        self._timeout = setup.limits.approval_timeout
+        self._directory = directory_in(setup.state.directory)
+        self._listener: Listener | None = None
+        self._grants = Grants()
+        self._room = Room()
+        self._held_by: Counter[str | None] = Counter()
+        self._likenesses: dict[str, Hashable] = {}
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        yield
-
-    async def approve(self, attempt: Attempt) -> None:
-        assert attempt.request and attempt.decision
-        why = advice.why(attempt.request, attempt.decision)
-        raise Refusal(Reason.APPROVAL_DENIED, f"{why} Nobody can be asked.")
+        """A policy that gains its first `ask` rule later gets the socket with its first held request."""
+        if any(service.ask for service in self._setup.policy.services.values()) and (cause := self._listen()):
+            _tell(f"`exitgate approvals` cannot reach this gate: {inert(str(self._directory))}: {cause}")
+        try:
+            yield
+        finally:
+            if self._listener:
+                self._listener.close()
 
     def forget_grants(self) -> None:
         """The policy has changed."""
+        self._grants.clear()
+
+    async def approve(self, attempt: Attempt) -> None:
+        """Returns only if a person has approved this request, or one like it for a time."""
+        assert attempt.request
+        like = likeness(attempt.request, attempt.secrets)
+        if granted := self._grants.covering(like):
+            attempt.approval = granted
+            return
+        self._check_room(attempt)
+        self._held_by[attempt.client] += 1
+        try:
+            body = await self._take_body(attempt)
+            await self._ask(attempt, present(attempt, body, self._timeout), like)
+        finally:
+            self._held_by[attempt.client] -= 1
+
+    def _listen(self) -> str | None:
+        """Why there is no socket, if there is none."""
+        try:
+            self._listener = self._listener or Listener(self._directory, self._desk)
+        except OSError as error:
+            return error.strerror or str(error)
+        return None
+
+    def _check_room(self, attempt: Attempt) -> None:
+        if (cause := self._listen()) and not self._desk.attended:
+            why = f"Nobody can be asked, because the gate cannot use its state directory: {cause}."
+            raise Refusal(Reason.APPROVAL_DENIED, f"{attempt.why} {why}")
+        if self._held_by[attempt.client] >= HELD_REQUESTS:
+            why = f"{HELD_REQUESTS} requests of this client are waiting for a person already."
+            raise Refusal(Reason.APPROVAL_DENIED, f"{attempt.why} {why}")
+
+    async def _take_body(self, attempt: Attempt) -> Spool:
+        assert attempt.target
+        body = Spool(str(self._directory) if self._listener else None, self._room)
+        try:
+            if attempt.target.scheme != "tcp":
+                async with asyncio.timeout(self._timeout):
+                    await attempt.flow.spool_body(body)
+        except TimeoutError:
+            why = f"A person sees its body whole, and that had not ended after {self._timeout:g} s."
+            raise Refusal(Reason.APPROVAL_TIMEOUT, f"{attempt.why} {why}") from None
+        return body
+
+    async def _ask(self, attempt: Attempt, held: Held, like: Hashable) -> None:
+        try:
+            answer = None if self._grants.covering(like) else await self._wait(held, like)
+        except asyncio.CancelledError:
+            journal.after(self._setup.audit, "approval", _record(held, None) | {"outcome": "withdrawn"})
+            raise
+        if answer is None and (granted := self._grants.covering(like)):
+            attempt.approval = granted
+            return
+        attempt.approval = held.id
+        if answer and answer.approve:
+            journal.before(self._setup.audit, "approval", _record(held, answer))
+            if answer.seconds:
+                self._grant(like, held.id, answer.seconds)
+            return
+        journal.after(self._setup.audit, "approval", _record(held, answer))
+        if answer:
+            raise Refusal(Reason.APPROVAL_DENIED, f"{held.why} A person declined it, and nothing was sent.")
+        why = f"Nobody answered within {self._timeout:g} s (--approval-timeout), and nothing was sent."
+        raise Refusal(Reason.APPROVAL_TIMEOUT, f"{held.why} {why}")
+
+    async def _wait(self, held: Held, like: Hashable) -> Answer | None:
+        loop, settled = asyncio.get_running_loop(), asyncio.Event()
+        ticket = Ticket(held, lambda: loop.call_soon_threadsafe(settled.set))
+        self._desk.add(ticket)
+        self._likenesses[held.id] = like
+        try:
+            if not self._desk.attended:
+                _tell(f"waiting for a person: {view.headline(held)}; see `exitgate approvals show {held.id}`")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(settled.wait(), self._timeout)
+        finally:
+            del self._likenesses[held.id]
+            self._desk.settle(held.id, None)
+        return ticket.answer
+
+    def _grant(self, like: Hashable, approval: str, seconds: float) -> None:
+        self._grants.add(like, approval, seconds)
+        for request_id, other in self._likenesses.items():
+            if other == like:
+                self._desk.settle(request_id, None)
+
+
+def _record(held: Held, answer: Answer | None) -> ApprovalRecord:
+    return {
+        "id": held.id,
+        "outcome": ("approved" if answer.approve else "denied") if answer else "timeout",
+        "by": answer.by if answer else None,
+        "via": answer.via if answer else None,
+        "seconds": answer.seconds if answer else None,
+        "waited_ms": round(max(0, time.time() - held.since) * 1000, 1),
+        "body_sha256": held.body_sha256,
+    }
+
+
+def _tell(line: str) -> None:
+    with suppress(OSError):
+        print(f"exitgate: {line}", file=sys.stderr)

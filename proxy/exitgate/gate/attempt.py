@@ -12,6 +12,7 @@ from exitgate.engine.hooks import Response
 from exitgate.gate.denial import Denial, reply
 from exitgate.gate.normalise import query_pairs
 from exitgate.gate.snapshot import Snapshot
+from exitgate.policy import advice
 from exitgate.policy.decide import Decision, Request
 from exitgate.policy.hosts import Target
 from exitgate.policy.rules import METHODS
@@ -37,6 +38,8 @@ class Attempt:
     waived: Refusal | None = None
     """The denial that report-only set aside."""
     secrets: tuple[str, ...] = ()
+    approval: str | None = None
+    """The id of the approval record that decided it."""
 
     def __post_init__(self) -> None:
         """Taken now, because the flow's request will be given the real secrets."""
@@ -46,6 +49,12 @@ class Attempt:
 
     def redact(self, text: str) -> str:
         return self.snapshot.keyring.redact(text)
+
+    @property
+    def why(self) -> str:
+        """The policy's verdict, in a sentence."""
+        assert self.request and self.decision
+        return advice.why(self.request, self.decision)
 
     def request_record(self, refusal: Refusal | None) -> RequestRecord:
         target, request, service = self.target, self.request, self.decision and self.decision.service
@@ -71,6 +80,8 @@ class Attempt:
             "secrets": [] if refusal else list(self.secrets),
             "policy": self.snapshot.policy.hash,
         }
+        if self.approval:
+            record["approval"] = self.approval
         if request and request.operations:
             record["operations"] = self._operations(request)
         if request and request.overrides:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from exitgate.approvals.desk import Desk
+from exitgate.audit.rotated import DEFAULT_BYTES
 from exitgate.audit.writer import AuditLog
 from exitgate.credentials.keyring import Keyring
 from exitgate.gate.snapshot import Snapshot
@@ -40,6 +42,7 @@ class Setup:
     limits: Limits
     client: str | None
     """The one client that this gate serves, with no token asked."""
+    desk: Desk = field(default_factory=Desk, kw_only=True)
 
     @classmethod
     def open(
@@ -53,8 +56,10 @@ class Setup:
         via: Via | None = None,
         limits: Limits | None = None,
         client: str | None = None,
+        rotate_bytes: int = DEFAULT_BYTES,
     ) -> Self:
         """Reads every secret and opens the log, which is stdout if there is no path."""
         keyring = Snapshot.open(policy, state, client).keyring
-        audit = AuditLog.open(audit_path)
+        state.seal_key()  # A damaged one must stop `run` before its command starts.
+        audit = AuditLog.open(audit_path, rotate_bytes)
         return cls(source, policy, keyring, state, audit, report_only, via, limits or Limits(), client)

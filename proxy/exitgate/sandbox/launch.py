@@ -19,6 +19,7 @@ from exitgate.sandbox import bubblewrap, dns, environment, trust
 from exitgate.sandbox.capture import ADDRESS, MAX_CAPTURED, Capture
 from exitgate.sandbox.layout import Layout
 from exitgate.sandbox.plan import Guarded, Wishes, plan
+from exitgate.sandbox.prompt import Prompt
 from exitgate.sandbox.supervise import Supervisor, catch_signals
 from exitgate.sandbox.terminal import Terminal
 from exitgate.sandbox.watch import Watch
@@ -61,7 +62,8 @@ class Launch:
             gate = BackgroundGate(self._reloading(watch, layout), [listeners.proxy], listeners.captured)
             gate.start()
             cleanup.callback(gate.stop)
-            Supervisor(sandbox, terminal, signals, grace).run()
+            prompt = Prompt(terminal, self.setup.desk) if terminal else None
+            Supervisor(sandbox, terminal, prompt, signals, grace).run()
             status = sandbox.end()
             breached = watch.breached()
         return 125 if gate.failed or breached else status

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Protocol
 
+from exitgate.sandbox.prompt import Prompt
 from exitgate.sandbox.terminal import Terminal
 
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -38,6 +39,7 @@ def catch_signals() -> int:
 class Supervisor:
     job: Job
     terminal: Terminal | None
+    prompt: Prompt | None
     signals: int
     grace: float
     _deadline: float = float("inf")
@@ -48,20 +50,42 @@ class Supervisor:
         if self.terminal:
             self.terminal.start()
         self.job.start()
-        while time.monotonic() < self._deadline:
-            reads, writes = self.terminal.waits_for() if self.terminal else ([], [])
-            reads += [self.signals, self.job.fileno()]
-            readable, writable, _ = select.select(reads, writes, [], _LOOK_SECONDS)
-            if self.signals in readable:
-                self._pass_on(os.read(self.signals, 1)[0])
-            elif self.job.fileno() in readable:
-                if not self.job.stopped():
-                    return
-                self._suspend()
-            elif self.terminal and (readable or writable):
-                self.terminal.relay_keys()
-            elif self.terminal:
-                self.terminal.attach()
+        try:
+            while time.monotonic() < self._deadline and self._attend():
+                pass
+        finally:
+            self._stop_asking()
+
+    def _attend(self) -> bool:
+        """To whatever happens next. False if that is the command's end."""
+        asking = self._ask()
+        reads, writes = ([0], []) if asking else self.terminal.waits_for() if self.terminal else ([], [])
+        reads += [self.signals, self.job.fileno()]
+        readable, writable, _ = select.select(reads, writes, [], _LOOK_SECONDS)
+        if self.signals in readable:
+            self._pass_on(os.read(self.signals, 1)[0])
+        elif self.job.fileno() in readable:
+            self._stop_asking()
+            if not self.job.stopped():
+                return False
+            self._suspend()
+        elif asking and readable:
+            asking.take_keys()
+        elif self.terminal and (readable or writable):
+            self.terminal.relay_keys()
+        elif self.terminal:
+            self.terminal.attach()
+        return True
+
+    def _ask(self) -> Prompt | None:
+        """The prompt, if it has a question open."""
+        if self.prompt:
+            self.prompt.look()
+        return self.prompt if self.prompt and self.prompt.open else None
+
+    def _stop_asking(self) -> None:
+        if self.prompt:
+            self.prompt.close()
 
     def _pass_on(self, number: int) -> None:
         if number == signal.SIGWINCH and self.terminal:
@@ -69,6 +93,8 @@ class Supervisor:
         self._asked_to_stop |= number == signal.SIGTSTP
         self.job.signal(number)
         if number in _ENDING:
+            self._stop_asking()  # Its clean-up must not wait behind a question.
+            self.prompt = None
             self.job.signal(signal.SIGCONT)
             self._deadline = min(self._deadline, time.monotonic() + self.grace)
 

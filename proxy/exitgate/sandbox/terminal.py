@@ -8,6 +8,7 @@ import os
 import select
 import socket
 import stat
+import sys
 import termios
 import threading
 import tty
@@ -18,6 +19,7 @@ from exitgate.errors import StartError
 
 _CHUNK = 65536
 _LAST_OUTPUT_SECONDS = 5
+_BORROW_SECONDS = 0.5
 
 
 def check_streams() -> None:
@@ -40,6 +42,11 @@ def _is_local_stream(descriptor: int) -> bool:
         return stream.family == socket.AF_UNIX and stream.type == socket.SOCK_STREAM
 
 
+def _is_piped(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
 class Terminal:
     """The keyboard is relayed only when it is standard input, and while exitgate is in the foreground."""
 
@@ -49,6 +56,10 @@ class Terminal:
         self._has_keyboard = os.isatty(0)
         self._saved: list[Any] | None = None
         self._typed = b""
+        self._showing = threading.Lock()
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._piped = any(_is_piped(stream) for stream in (1, 2))
         self._output = threading.Thread(target=self._show_output, daemon=True)
         self.stdio = [self._slave if os.isatty(stream) else stream for stream in range(3)]
         mode = termios.tcgetattr(screen)
@@ -65,6 +76,19 @@ class Terminal:
     @property
     def attached(self) -> bool:
         return self._saved is not None
+
+    @property
+    def exclusive(self) -> bool:
+        """We have the keyboard, and the command cannot reach the screen through a pipe to `cat` or `tee`."""
+        return self.attached and self._has_keyboard and not self._piped
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Rows and columns. The user's, since the command can change its own."""
+        with suppress(termios.error):
+            rows, columns = termios.tcgetwinsize(self._screen)
+            return rows or 24, columns or 80
+        return 24, 80
 
     def start(self) -> None:
         self._output.start()
@@ -107,20 +131,53 @@ class Terminal:
 
     def relay_keys(self) -> None:
         try:
-            self._typed = self._typed or os.read(0, _CHUNK)
-            self._has_keyboard = bool(self._typed)
+            self._typed = self._typed or self.read_keys()
             self._typed = self._typed[os.write(self._master, self._typed) :]
         except BlockingIOError:
             pass
         except OSError:
             self._has_keyboard, self._typed = False, b""
 
+    def borrow(self) -> bool:
+        """Holds the command's output back until `give_back`. False while some of it is still being shown."""
+        self._flowing.clear()
+        if not self._showing.acquire(timeout=_BORROW_SECONDS):
+            self._flowing.set()
+            return False
+        with suppress(termios.error):
+            termios.tcflush(0, termios.TCIFLUSH)
+        return True
+
+    def give_back(self) -> None:
+        self._showing.release()
+        self._flowing.set()
+
+    def say(self, text: str) -> None:
+        """While it is borrowed."""
+        self._show(text.replace("\n", "\r\n").encode(sys.stdout.encoding, "backslashreplace"))
+
+    def read_keys(self) -> bytes:
+        try:
+            keys = os.read(0, _CHUNK)
+        except BlockingIOError:
+            return b""
+        except OSError:
+            keys = b""
+        self._has_keyboard = bool(keys)
+        return keys
+
+    def type(self, keys: bytes) -> None:
+        self._typed += keys
+
     def _show_output(self) -> None:
         """In a thread, so that a stalled terminal does not keep signals from the command."""
         with suppress(OSError):  # The last holder of the other end has gone.
             while select.select([self._master], [], []):
                 with suppress(BlockingIOError):
-                    self._show(os.read(self._master, _CHUNK))
+                    output = os.read(self._master, _CHUNK)
+                    self._flowing.wait()  # A lock alone is not fair to a borrower when output floods.
+                    with self._showing:
+                        self._show(output)
 
     def _show(self, output: bytes) -> None:
         with suppress(OSError):  # With the screen gone, the command must still get through its clean-up.

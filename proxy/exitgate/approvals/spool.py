@@ -1,0 +1,45 @@
+"""Held bodies, in files that have no name: what was shown is what is sent, and memory stays flat."""
+
+import hashlib
+import tempfile
+
+from exitgate.limits import HELD_BYTES, PIECE_BYTES
+from exitgate.reasons import Reason, Refusal
+
+
+class Room:
+    """The disk space that a gate's held bodies share."""
+
+    def __init__(self) -> None:
+        self.left = HELD_BYTES
+
+
+class Spool:
+    def __init__(self, directory: str | None, room: Room) -> None:
+        self.size = 0
+        self.digest = hashlib.sha256()
+        self._room = room
+        self._file = tempfile.SpooledTemporaryFile(PIECE_BYTES, dir=directory)  # noqa: SIM115
+
+    def write(self, piece: bytes) -> None:
+        if len(piece) > self._room.left:
+            why = f"A body waits for approval whole, and all that wait share {HELD_BYTES >> 30} GiB."
+            raise Refusal(Reason.TOO_LARGE, why)
+        self._room.left -= len(piece)
+        self.size += len(piece)
+        self.digest.update(piece)
+        try:
+            self._file.write(piece)
+            self._file.flush()
+        except OSError as error:
+            why = f"A body waits for approval whole, and this cannot be stored: {error.strerror}."
+            raise Refusal(Reason.TOO_LARGE, why) from None
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(size)
+
+    def close(self) -> None:
+        if not self._file.closed:
+            self._room.left += self.size
+            self._file.close()

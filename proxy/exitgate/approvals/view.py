@@ -1,0 +1,69 @@
+"""A held request as lines for a terminal. Each is inert, and whatever is left out is said to be."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from exitgate.approvals.held import Held
+from exitgate.terminal import inert
+
+_LABEL = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    """How much of a request is shown. The sandbox's text is wrapped here, so it cannot pose as a label."""
+
+    columns: int
+    body_lines: int | None = None
+    field_lines: int | None = None
+
+
+def headline(held: Held, chars: int = 200) -> str:
+    line = inert(f"{held.method} {held.url}")
+    return line if len(line) <= chars else f"{line[:chars]}... ({len(line) - chars:,} more characters)"
+
+
+def describe(held: Held, space: Space, *, headers: bool = False) -> list[str]:
+    """What matters most comes last, where a small screen still shows it."""
+    fields = [
+        *(("header", header) for header in (held.headers if headers else ())),
+        ("why", held.why),
+        ("client", held.client or ""),
+        ("secrets", ", ".join(held.secrets) or "none"),
+        ("does", ", ".join(held.operations)),
+        ("request", f"{held.method} {held.url}"),
+    ]
+    lines = _body(held, space)
+    for label, text in fields:
+        lines += _field(label, _wrapped([text], space.columns, space.field_lines)) if text else []
+    return lines
+
+
+def seconds_left(held: Held) -> int:
+    return max(0, math.ceil(held.until - time.time()))
+
+
+def _body(held: Held, space: Space) -> list[str]:
+    if not held.body_bytes:
+        return []
+    text = _wrapped(held.body.removesuffix("\n").split("\n"), space.columns - 2, space.body_lines, "| ")
+    size = f"{held.body_bytes:,} bytes" + ("" if held.body_whole else ", of which this is only the start")
+    return _field("body", [size, *text])
+
+
+def _wrapped(texts: list[str], columns: int, most: int | None, mark: str = "") -> list[str]:
+    rows = [row for text in texts for row in _rows(inert(text), max(columns - _LABEL - 1, 20))]
+    shown, rest = rows[:most], rows[len(rows[:most]) :]
+    cut = [f"... and {sum(map(len, rest)):,} more characters"] if rest else []
+    return [mark + row for row in shown] + cut
+
+
+def _rows(text: str, width: int) -> list[str]:
+    # Beyond ASCII, a character may be two cells wide.
+    step = width if text.isascii() else width // 2
+    return [text[start : start + step] for start in range(0, len(text), step)] or [""]
+
+
+def _field(label: str, rows: list[str]) -> list[str]:
+    return [f"  {label if number == 0 else '':<{_LABEL - 2}}{row}" for number, row in enumerate(rows)]

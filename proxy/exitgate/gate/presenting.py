@@ -1,0 +1,43 @@
+"""What a person is shown of a held request. Text is redacted first, and cut only after that."""
+
+import time
+
+from exitgate.approvals.held import Held
+from exitgate.approvals.spool import Spool
+from exitgate.gate.attempt import Attempt
+from exitgate.limits import SHOWN_BODY_BYTES
+
+_MOST_OPERATIONS = 1000
+
+
+def present(attempt: Attempt, body: Spool, timeout: float) -> Held:
+    request, decision, sent = attempt.request, attempt.decision, attempt.flow.request
+    assert request and decision and sent
+    target, redact = request.target, attempt.redact
+    url = f"{target.scheme}://{target.authority}{request.path}{'?' if request.query else ''}{request.query}"
+    fields = () if target.scheme == "tcp" else sent.headers.fields
+    start = redact(_text(body.read(0, 2 * SHOWN_BODY_BYTES)))
+    operations = [*(f"may be taken for {method}" for method in request.overrides), *request.operations]
+    if len(operations) > _MOST_OPERATIONS:
+        operations[_MOST_OPERATIONS:] = [f"and {len(operations) - _MOST_OPERATIONS:,} more"]
+    return Held(
+        id=attempt.flow.id,
+        client=attempt.client,
+        method=redact(request.method),
+        url=redact(url),
+        service=decision.service.name if decision.service else None,
+        secrets=list(attempt.secrets),
+        operations=[redact(str(operation)) for operation in operations],
+        why=redact(attempt.why),
+        headers=[redact(_text(b"%b: %b" % field)) for field in fields],
+        body=start[:SHOWN_BODY_BYTES],
+        body_bytes=body.size,
+        body_whole=len(start) <= SHOWN_BODY_BYTES and body.size <= 2 * SHOWN_BODY_BYTES,
+        body_sha256=body.digest.hexdigest() if body.size else None,
+        since=time.time(),
+        until=time.time() + timeout,
+    )
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="backslashreplace")
