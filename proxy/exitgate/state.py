@@ -1,10 +1,11 @@
-"""The state directory: the CA, the placeholder key and, by default, the audit log.
+"""The state directory: the CA, the placeholder key, the seal key and, by default, the audit log.
 
 A file in it is whole or absent: it is written under another name and then renamed, with the directory
 locked. Nothing is written when what is asked for is already there, so a filled directory may be read-only.
 """
 
 import fcntl
+import hmac
 import os
 import stat
 import sys
@@ -55,6 +56,14 @@ class State:
         return self.directory / "ca.key"
 
     @property
+    def seal_public_path(self) -> Path:
+        return self.directory / "seal.pub"
+
+    @property
+    def writable(self) -> bool:
+        return os.access(self.directory, os.W_OK)
+
+    @property
     def _version_path(self) -> Path:
         return self.directory / "version"
 
@@ -65,6 +74,27 @@ class State:
             raise StartError(
                 f"{path} is damaged: it holds {len(key)} bytes, not {_KEY_BYTES}. "
                 "Restore it, or delete it to get a new key, which changes every placeholder."
+            )
+        return key
+
+    def seal_key(self) -> bytes:
+        """The private key that signs the audit log."""
+        if not self.writable and (key := self.existing_seal_key()):
+            return key
+        return self._sound_seal_key(self._read_or_make(self.directory / "seal.key", os.urandom(_KEY_BYTES)))
+
+    def existing_seal_key(self) -> bytes | None:
+        """Where there is no seal.key, one derives from the placeholder key, the same for every replica."""
+        if (key := self.read(self.directory / "seal.key")) is not None:
+            return self._sound_seal_key(key)
+        other = self.read(self.directory / "placeholder.key")
+        return hmac.digest(other, b"\0audit seal key", "sha256") if other else None
+
+    def _sound_seal_key(self, key: bytes) -> bytes:
+        if len(key) != _KEY_BYTES:
+            raise StartError(
+                f"{self.directory / 'seal.key'} is damaged: it holds {len(key)} bytes, not {_KEY_BYTES}. "
+                "Restore it, or delete it to get a new key, and give reviewers the new seal.pub."
             )
         return key
 
@@ -120,8 +150,7 @@ class State:
 
     def _check_version(self) -> None:
         path, current = self._version_path, b"%d\n" % VERSION
-        writable = os.access(self.directory, os.W_OK)
-        found = (self._read_or_make(path, current) if writable else self.read(path) or current).strip()
+        found = (self._read_or_make(path, current) if self.writable else self.read(path) or current).strip()
         if not found.isdigit() or len(found) > 9:
             raise StartError(f"{path} holds no version number. Is {self.directory} a state directory?")
         if int(found) > VERSION:

@@ -71,7 +71,9 @@ def test_the_log_can_go_to_standard_output(serve_gate):
     gate = serve_gate({}, "--audit", "-", stdout=subprocess.PIPE)
     gate.curl("https://unlisted.test/")
     gate.process.terminate()
-    assert [json.loads(line)["event"] for line in gate.process.stdout] == ["start", "request", "stop"]
+    events = [json.loads(line)["event"] for line in gate.process.stdout]
+    assert [event for event in events if event != "seal"] == ["start", "request", "stop"]
+    assert events[-2] == "seal"
 
 
 def test_it_listens_on_a_unix_socket_even_after_a_kill(serve_gate, plain, tmp_path_factory):

@@ -1,1 +1,1 @@
-"""The audit log: its records and its writer."""
+"""The audit log: its records, its writer, its seals and their verification."""

@@ -3,11 +3,15 @@
 No field holds a query value, a header value, a body, a secret or a placeholder.
 """
 
+from datetime import UTC, datetime
 from typing import Any, Literal, NotRequired, TypedDict
 
 VERSION = 1
 FIRST_PREV = "0" * 64
 """The `prev` of a chain's first record, whose `seq` is 1."""
+SEAL_SECONDS = 2
+MAX_UNSEALED_SECONDS = 10
+"""By their own times, no two records between one signature and the next lie further apart."""
 
 type Record = dict[str, Any]
 """A whole record, as written or as read back."""
@@ -19,6 +23,22 @@ class StartRecord(TypedDict):
     policy: str
     report_only: bool
     listen: list[str]
+
+
+class Signed(TypedDict):
+    """What the writer adds to `start`, `seal` and `stop`."""
+
+    key: str
+    sig: str
+
+
+class SealRecord(TypedDict):
+    """`after_seq` and `after_time` are those of the signed record before it."""
+
+    after_seq: int
+    after_time: str
+    final: NotRequired[bool]
+    """The next record is `stop`."""
 
 
 class PolicyRecord(TypedDict):
@@ -38,7 +58,7 @@ class LookupRecord(TypedDict):
 
 
 class ApprovalRecord(TypedDict):
-    """Written when a held request stops waiting, before that request's own record, which has the same `id`."""
+    """Written when a held request stops waiting, before its own record, which has the same `id`."""
 
     id: str
     outcome: Literal["approved", "denied", "timeout", "withdrawn"]
@@ -92,6 +112,11 @@ class ResponseRecord(TypedDict):
     error: str | None
     reason: NotRequired[str | None]
     """Set when the gate answered in the origin's place."""
+
+
+def timestamp(time: datetime) -> str:
+    """As records spell it. Such strings sort as their times do."""
+    return time.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
 def forwarded(request: Record) -> bool:

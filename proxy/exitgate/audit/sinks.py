@@ -1,26 +1,36 @@
 """Where the log's lines go. `append` hands the whole line to the kernel or raises OSError.
 
-A line never continues a torn one, whoever tore it.
+A line never continues a torn one, whoever tore it. A record that lacks only its newline counts as written,
+since readers will take it for one.
 """
 
 import errno
+import fcntl
 import os
 import stat
 from contextlib import suppress
 from pathlib import Path
+
+from exitgate.audit.rotated import is_at, next_name
 
 
 class StreamSink:
     """Standard output, a pipe or a device. A slow reader holds the gate up: no log, no traffic."""
 
     def __init__(self, descriptor: int) -> None:
+        self.name = "-"
         self._descriptor = descriptor
         self._torn = False
 
     def append(self, line: bytes) -> None:
         rest = b"\n" + line if self._torn else line
         while rest:
-            written = os.write(self._descriptor, rest)
+            try:
+                written = os.write(self._descriptor, rest)
+            except OSError:
+                if rest == b"\n":
+                    return
+                raise
             self._torn = not rest[:written].endswith(b"\n")
             rest = rest[written:]
 
@@ -31,17 +41,23 @@ class StreamSink:
 class FileSink:
     """A regular file that other gates may append to, and that may be renamed or deleted at any time."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = Path(os.path.realpath(path))
+    def __init__(self, path: Path, rotate_bytes: int = 0) -> None:
+        """It is rotated once it holds `rotate_bytes`, unless that is 0."""
+        self.name = os.path.realpath(path)
+        self._path = Path(self.name)
+        self._rotate_bytes = rotate_bytes
         self._end = 0
         self._open()
+        # A sandbox that is about to start may hold the file in place for all of this gate's life.
+        self._make_room()
 
     def append(self, line: bytes) -> None:
-        size = self._follow_path()
+        size = self._make_room()
         if size != self._end and self._torn(size):
             line = b"\n" + line
         # One call, since another gate's line could land between two.
-        if os.write(self._descriptor, line) < len(line):
+        written = os.write(self._descriptor, line)
+        if written < len(line) - 1:
             raise OSError(errno.ENOSPC, "there was room for only part of a record")
         self._end = size + len(line)
 
@@ -64,6 +80,30 @@ class FileSink:
                 os.fchmod(descriptor, 0o600)
         self._descriptor, self._status = descriptor, status
         self._end = 0
+
+    def _make_room(self) -> int:
+        """Gives the size of the file to write to. If it cannot be rotated, it grows."""
+        size = self._follow_path()
+        if not 0 < self._rotate_bytes <= size:
+            return size
+        with suppress(OSError):
+            self._rotate()
+        return self._follow_path()
+
+    def _rotate(self) -> None:
+        """A gate that is just writing puts one more line into the old file, which breaks no chain."""
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            if not is_at(self._path, self._descriptor):
+                return
+            old = os.fstat(self._descriptor)
+            self._path.rename(next_name(self._path))
+        finally:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        self._follow_path()
+        # A log shipper's group keeps its access.
+        os.fchown(self._descriptor, -1, old.st_gid)
+        os.fchmod(self._descriptor, old.st_mode & 0o660)
 
     def _follow_path(self) -> int:
         """Makes sure that the open file is the one at the path, and returns its size."""
@@ -89,11 +129,11 @@ class FileSink:
         return False
 
 
-def open_sink(path: Path | None) -> StreamSink | FileSink:
+def open_sink(path: Path | None, rotate_bytes: int = 0) -> StreamSink | FileSink:
     if path is None or path == Path("/dev/stdout"):
         return StreamSink(os.dup(1))
     if not path.exists() or path.is_file():
-        return FileSink(path)
+        return FileSink(path, rotate_bytes)
     # Without O_NONBLOCK, a named pipe that nobody reads would hang start-up in silence.
     descriptor = os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
     os.set_blocking(descriptor, True)

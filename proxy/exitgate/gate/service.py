@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from exitgate import __version__, faults
-from exitgate.audit.writer import AuditUnavailable
+from exitgate.audit.records import StartRecord
 from exitgate.engine.server import Server
-from exitgate.errors import StartError
-from exitgate.gate import journal
 from exitgate.gate.addon import Gate
 from exitgate.gate.approving import Approver
 from exitgate.gate.reload import Reloader
+from exitgate.gate.sealing import sealed_chain
 from exitgate.gate.setup import Setup
 from exitgate.network.authority import Authority
 from exitgate.network.listen import describe
@@ -44,8 +43,7 @@ async def serving(
     gate = Gate(setup, Authority.open(setup.state), Resolver(own), approver)
     server, reloader = Server(gate, setup.limits), Reloader(setup, gate)
     async with AsyncExitStack() as ending:
-        _record_start(setup, proxy)
-        ending.callback(journal.after, setup.audit, "stop", {})
+        ending.enter_context(sealed_chain(setup.audit, setup.state, _start_record(setup, proxy)))
         await ending.enter_async_context(approver.listening())
         ending.push_async_callback(server.stop, grace=0)
         ending.callback(asyncio.create_task(reloader.watch()).cancel)
@@ -56,18 +54,14 @@ async def serving(
         yield Running(server, reloader)
 
 
-def _record_start(setup: Setup, proxy: Sequence[socket.socket]) -> None:
-    fields = {
+def _start_record(setup: Setup, proxy: Sequence[socket.socket]) -> StartRecord:
+    return {
         "version": __version__,
         "pid": os.getpid(),
         "policy": setup.policy.hash,
         "report_only": setup.report_only,
         "listen": [describe(sock) for sock in proxy],
     }
-    try:
-        setup.audit.write("start", fields)
-    except AuditUnavailable as error:
-        raise StartError(str(error)) from None
 
 
 def _report(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

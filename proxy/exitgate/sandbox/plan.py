@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from exitgate.audit.rotated import held_in_place, rotated_files
 from exitgate.errors import StartError, UserError
 from exitgate.sandbox import programs, system
 from exitgate.sandbox.environment import SecretIn
@@ -71,7 +72,7 @@ def plan(
     git_parts = protect_repositories(layout, git, named, cleanup)
     _freeze(layout, [*guarded.policy_files, *git_parts], own_code, named)
     hidden = [guarded.state, guarded.audit, *guarded.secret_files, *wishes.hide]
-    _hide(layout, hidden, guarded.state)
+    _hide(layout, [*hidden, *_rotated_logs(layout, guarded, cleanup)], guarded.state)
     layout.guard([*guarded.policy_files, *own_code], hidden)
     _check_streams(guarded)
 
@@ -169,6 +170,19 @@ def _freeze(layout: Layout, files: Sequence[Path], own_code: Iterable[Path], nam
                 f"--rw {path} cannot be granted: it is also named by --ro, or is part of the policy, "
                 "of exitgate's installation or of git's hooks."
             )
+
+
+def _rotated_logs(layout: Layout, guarded: Guarded, cleanup: ExitStack) -> list[Path]:
+    """Where the command sees the log's directory, no gate may rotate it: the next file would lie open."""
+    log = guarded.audit.resolve()
+    if not log.is_file() or log.is_relative_to(guarded.state.resolve()):
+        return []
+    if layout.visible(log.parent):
+        try:
+            cleanup.enter_context(held_in_place(log))
+        except OSError as error:
+            raise StartError(f"cannot lock the audit log {guarded.audit}: {error.strerror}.") from None
+    return rotated_files(log)
 
 
 def _hide(layout: Layout, hidden: Sequence[Path], state: Path) -> None:

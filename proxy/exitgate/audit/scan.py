@@ -1,0 +1,133 @@
+"""One pass over log files, which sorts their lines into stretches, torn lines and lines of no gate's."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from io import BufferedReader
+
+from exitgate.audit.findings import Finding, Kind, Place
+from exitgate.audit.records import VERSION, Record
+from exitgate.audit.stretches import Stretch
+
+MAX_LINE = 1 << 20
+MAX_FINDINGS = 100
+MAX_BREAKS = 100_000
+"""Bounds the memory that a shuffled log takes."""
+
+# Quotes inside JSON strings are escaped, so text from a request cannot hold this.
+_RECORD_START = b'{"v":'
+_HALF_A_TOKEN = re.compile(r"[a-z0-9.+\\-]{0,6}")
+_decode = json.JSONDecoder().raw_decode
+
+
+class Scan:
+    def __init__(self) -> None:
+        self.stretches: dict[str, list[Stretch]] = {}
+        self.findings: list[Finding] = []
+        self.torn = 0
+        self.first_torn: Place | None = None
+        self._breaks = 0
+        self._file = ""
+        self._current: dict[str, Stretch] = {}
+
+    def read(self, name: str, file: BufferedReader, tick: Callable[[], None]) -> None:
+        """`tick` is called every few thousand lines."""
+        self._file, self._current = name, {}
+        number = 0
+        try:
+            for number, line in enumerate(_lines(file), 1):
+                if record := _parse(line):
+                    self._add(number, record, line)
+                elif line:
+                    self._salvage(number, line)
+                if not number % 4096:
+                    tick()
+                if self._breaks > MAX_BREAKS:
+                    self._find("unreadable", number, "too many breaks: the rest of the file was not read")
+                    break
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            self._find("unreadable", number + 1, "the compressed file is damaged or cut short from here on")
+        for stretch in self._current.values():
+            stretch.settle()
+
+    def _add(self, number: int, record: Record, line: bytes) -> None:
+        chain = record["chain"]
+        if stretch := self._current.get(chain):
+            if record["prev"] == stretch.hash and record["seq"] == stretch.seq + 1:
+                stretch.add(number, record, line)
+                return
+            stretch.settle()
+            self._breaks += 1
+        self._current[chain] = stretch = Stretch(self._file, number, record, line)
+        self.stretches.setdefault(chain, []).append(stretch)
+
+    def _salvage(self, number: int, line: bytes) -> None:
+        """A gate may append just as another's write is cut short, and then they share a line."""
+        first, *others = line.split(_RECORD_START)
+        for piece in filter(None, [first, *(_RECORD_START + other for other in others)]):
+            if record := _parse(piece):
+                self._add(number, record, piece)
+            elif _is_torn(piece):
+                self.torn += 1
+                self.first_torn = self.first_torn or Place(self._file, number)
+            elif re.match(rb'\{"v":(?!%d,)[1-9]\d*,' % VERSION, piece):
+                self._find("unreadable", number, "this record was edited, or is of a newer exitgate's format")
+            elif piece.startswith(_RECORD_START):
+                self._find("edited", number, "this line is no longer a valid record")
+            else:
+                self._find("inserted", number, "this line is not an audit record")
+
+    def _find(self, kind: Kind, number: int, message: str) -> None:
+        if len(self.findings) < MAX_FINDINGS:
+            self.findings.append(Finding(kind, message, file=self._file, line=number))
+
+
+def _lines(file: BufferedReader) -> Iterator[bytes]:
+    """Without their newlines. One that is too long for a record is replaced by something that is none."""
+    read = (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).readline
+    while line := read(MAX_LINE):
+        if line[-1] == 10:
+            yield line[:-1]
+        elif len(line) < MAX_LINE:
+            # Reading on could give the rest of a line that is being written, as if it were another.
+            yield line
+            return
+        else:
+            while line and line[-1] != 10:
+                line = read(MAX_LINE)
+            yield b"..."
+
+
+def _parse(line: bytes) -> Record | None:
+    try:
+        text = line.decode()
+        parsed: tuple[Record, int] = _decode(text)
+        record, end = parsed
+        if (
+            end == len(text)
+            and record["v"] == VERSION
+            and type(record["seq"]) is int
+            and 0 < record["seq"] < 1 << 63
+            and type(record["chain"]) is type(record["prev"]) is type(record["time"]) is str
+            and type(record["event"]) is str
+            and len(record["chain"]) + len(record["prev"]) + len(record["time"]) + len(record["event"]) < 256
+        ):
+            return record
+    except (ValueError, RecursionError, LookupError, TypeError):
+        pass
+    return None
+
+
+def _is_torn(piece: bytes) -> bool:
+    """Whether it is the beginning of a record and no more, so that no lenient reader takes it for one."""
+    if not (piece.isascii() and _RECORD_START.startswith(piece[: len(_RECORD_START)])):
+        return False
+    try:
+        json.loads(piece)
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated") or bool(_HALF_A_TOKEN.fullmatch(error.doc, error.pos))
+    except (ValueError, RecursionError):
+        pass
+    return False

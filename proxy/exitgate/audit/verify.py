@@ -1,0 +1,138 @@
+"""Whether logs are what the gates wrote. It changes nothing, and may run while they write."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from io import BufferedReader
+from pathlib import Path
+
+from exitgate.audit import remarks
+from exitgate.audit.chains import RETIRED_HINT, ChainCheck
+from exitgate.audit.findings import Chain, Finding, Report, count
+from exitgate.audit.heads import Head, read_heads
+from exitgate.audit.records import timestamp
+from exitgate.audit.rotated import original, rotated_files
+from exitgate.audit.scan import MAX_FINDINGS, Scan
+from exitgate.audit.seals import keys_of
+from exitgate.errors import UserError
+from exitgate.state import State
+from exitgate.terminal import inert
+
+STDIN = Path("-")
+type Progress = Callable[[int, int], None]
+"""Is given the bytes read so far, and those in all."""
+
+
+def verify(
+    logs: Sequence[Path],
+    state: Path | None = None,
+    *,
+    keys: Collection[str] = (),
+    heads_from: Path | None = None,
+    since: datetime | None = None,
+    progress: Progress = lambda done, total: None,
+) -> Report:
+    """`logs` may be gzipped and in any order. One that is named alone brings its rotated files.
+
+    `state` gives the chains' heads and the keys to trust, beside `keys`; `heads_from` gives only heads.
+    Records from before `since` may be absent. Raises UserError if a file cannot be read.
+    """
+    witness = state or heads_from
+    heads = read_heads(witness) if witness else {}
+    trusted = {*keys, *(_keys_of(state) if state else ())}
+    named = {str(name) for log in logs for name in (_real(log), original(_real(log)))}
+    scan = Scan()
+    files = _read(scan, logs, progress, may_be_gone=any(head.log in named for head in heads.values()))
+    if state and scan.stretches and not trusted:
+        raise UserError(f"{inert(str(state))} holds no seal.pub. Is it the state directory of these gates?")
+
+    cutoff = timestamp(since) if since else None
+    checks = [ChainCheck(name, its, heads.get(name), trusted, cutoff) for name, its in scan.stretches.items()]
+    absent = [head for head in heads.values() if head.chain not in scan.stretches]
+    # One state directory may serve several logs, and these files may be copies under other names.
+    ours = {head.log for head in heads.values() if head.log in named or head.chain in scan.stretches}
+    expected = [head for head in absent if head.log in ours or not ours]
+    missing = [head for head in expected if not (cutoff and head.time < cutoff)]
+
+    chains = [check.summary() for check in checks]
+    chains += [Chain(head.chain, "missing", 0, head.seq, 0, None, head.time, None) for head in missing]
+    chains.sort(key=lambda chain: chain.first_time or chain.last_time or "")
+    findings = _earliest_first(scan, [check.findings for check in checks], files)
+    findings += map(_missing, missing)
+    retired = sum(check.retired for check in checks) + sum(h.seq for h in {*expected} - {*missing})
+    return Report(
+        files,
+        chains,
+        findings[:MAX_FINDINGS],
+        list(remarks.unproved(chains, heads, keys_known=bool(trusted), witnessed=bool(witness))),
+        list(remarks.notes(chains, scan, retired=retired, elsewhere=len(absent) - len(expected))),
+    )
+
+
+def _real(log: Path) -> Path:
+    return log if log == STDIN else Path(os.path.realpath(log))
+
+
+def _keys_of(state: Path) -> set[str]:
+    try:
+        return keys_of(State(state))
+    except OSError as error:
+        raise UserError(f"Cannot read {inert(str(state))}: {error.strerror}.") from None
+
+
+def _missing(head: Head) -> Finding:
+    log = "a stream" if head.log == "-" else head.log
+    what = f"no file has this chain: {count(head.seq, 'record')} written to {log}, up to {head.time}"
+    return Finding("missing", f"{what}. {RETIRED_HINT}", head.chain, 1)
+
+
+def _earliest_first(scan: Scan, by_chain: Iterable[list[Finding]], files: Sequence[str]) -> list[Finding]:
+    """A chain's findings stay together, in the order of its records."""
+    began = dict.fromkeys(files, "~")
+    for stretches in scan.stretches.values():
+        for stretch in stretches:
+            began[stretch.file] = min(began[stretch.file], stretch.first["time"])
+    groups = [*([finding] for finding in scan.findings), *filter(None, by_chain)]
+    groups.sort(key=lambda group: (began[group[0].file or ""], group[0].line))
+    return [finding for group in groups for finding in group]
+
+
+def _read(scan: Scan, logs: Sequence[Path], progress: Progress, *, may_be_gone: bool) -> list[str]:
+    """Gives the names of the files that were read."""
+    names: dict[tuple[int, int], str] = {}
+    with ExitStack() as stack:
+        live: dict[Path, BufferedReader] = {}
+        if len(logs) == 1 and (log := logs[0]) != STDIN:
+            # Opened before the others are listed, so that a rotation between the two loses nothing.
+            if os.path.lexists(log) or not (may_be_gone or rotated_files(log)):
+                live[log] = stack.enter_context(_opened(log))
+            logs = [*rotated_files(_real(log) if log.is_symlink() else log), *live]
+        done, total = 0, sum(map(_size, logs))
+        for path in logs:
+            with _opened(path, live.get(path)) as file:
+                status = os.fstat(file.fileno())
+                if (identity := (status.st_dev, status.st_ino)) not in names:
+                    names[identity] = "standard input" if path == STDIN else str(path)
+                    scan.read(names[identity], file, _ticker(file, done, total, progress))
+                done += status.st_size
+    return list(names.values())
+
+
+def _ticker(file: BufferedReader, done: int, total: int, progress: Progress) -> Callable[[], None]:
+    return lambda: progress(min(total, done + (file.tell() if file.seekable() else 0)), total)
+
+
+def _size(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
+
+
+@contextmanager
+def _opened(path: Path, already: BufferedReader | None = None) -> Iterator[BufferedReader]:
+    try:
+        with already or (os.fdopen(os.dup(0), "rb") if path == STDIN else path.open("rb")) as file:
+            yield file
+    except OSError as error:
+        raise UserError(f"Cannot read the audit log {inert(str(path))}: {error.strerror}.") from None
