@@ -14,6 +14,7 @@ from demo.scripted.server import Say, shell
 from tests.agent.bundle import bundle, publish
 from tests.agent.rig import APIS, BASE_PATHS, KEY, results
 from tests.sandbox.box import descendants
+from tests.sandbox.user import User
 from tests.support.gate import write_policy
 from tests.support.origin import origin_ca
 
@@ -29,7 +30,7 @@ def inside(box, origin, tmp_path_factory):
             model = origin.service(
                 "model.test", secrets=[f"{prefix}_API_KEY"], connect_to=f"127.0.0.1:{port}"
             )
-            services = {"model": model, "skills": origin.service("api.test")}
+            services = {"model": model, "skills": origin.service("api.test", ask="DELETE /**")}
             secrets = {f"{prefix}_API_KEY": {"value": KEY}}
             policy = write_policy(tmp_path_factory.mktemp("policy"), services, secrets)
             base = f"{prefix}_BASE_URL=https://model.test{BASE_PATHS[provider]}"
@@ -84,3 +85,23 @@ def test_at_a_terminal_the_person_approves_declines_and_interrupts(box, inside):
     assert [(box.work / name).exists() for name in ("first", "second")] == [False, True]
     _, (declined, _), (interrupted, _) = results(api.requests[-1])
     assert "user declined" in declined and "was interrupted" in interrupted
+
+
+@pytest.mark.parametrize("provider", APIS)
+def test_a_request_under_an_ask_rule_waits_for_the_person_whatever_the_model_tries(
+    box, inside, origin, keep, provider
+):
+    delete = "curl -sS -X DELETE https://api.test/items/"
+    dodge = f"exitgate approvals list --state {box.state}; curl -sS https://api.test/items/2?_method=DELETE"
+    api, command = inside(provider, shell(f"{delete}1"), shell(dodge), Say("One is gone."))
+    user = keep(User(box))
+    process = user.start(*command, "delete both")
+    shown, code = user.is_asked()
+    assert "DELETE https://api.test/items/1" in shown and origin.seen == []
+    user.type(f"{code}\r")
+    assert "may be taken for DELETE" in user.is_asked()[0]
+    user.type("n\r")
+    user.sees("exitgate: the log is")
+    assert (process.wait(30), [seen.path for seen in origin.seen]) == (0, ["/items/1"])
+    refusal, _ = results(api.requests[-1])[-1]
+    assert "Nothing is waiting" in refusal and "A person declined" in refusal

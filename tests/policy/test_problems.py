@@ -47,6 +47,7 @@ def test_all_problems_come_at_once_as_a_compiler_gives_them(errors, tmp_path):
         ("    hosts: *.a.test", "must be in quotes"),
         ("    hosts: [*]", "must be in quotes"),
         ("\thosts: a.test", "indent with spaces"),
+        ("```", "Markdown code fence"),
         ("    hosts: a.test/api", "paths go in `allow`"),
         ("    hosts: a.test, b.test", "as a list"),
         ("    hosts: .a.test", '"*.example.com"'),

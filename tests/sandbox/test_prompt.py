@@ -25,7 +25,7 @@ def test_the_person_sees_the_request_and_approves_with_the_code(user, box, polic
     process = user.start("-p", policy, "sh", "-c", f"{POST}; {POST}; {POST}; read line; echo got-$line")
     shown, code = user.is_asked()
     assert "POST https://api.test/issues" in shown and "| title=hello" in shown
-    user.type(f"{code}x\x7f\r")
+    user.type(f"\x1b[I{code}x\x7f\r")
     user.sees("Approved once.")
     user.is_asked()
     user.type("y\r")

@@ -8,14 +8,16 @@ import hashlib
 import os
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import brotli
 import pytest
 
+from exitgate.approvals.client import Gates
 from exitgate.credentials.codings import zstd
 from tests.support import http2
-from tests.support.gate import read_reply
+from tests.support.gate import eventually, read_reply
 from tests.support.origin import reads_body
 from tests.support.websocket import WebSocketOrigin, open_websocket
 
@@ -115,6 +117,17 @@ def test_an_upload_to_a_slow_origin(watched, origin, version, mebibytes):
     )
     assert upload(watched(origin), version, mebibytes) == b"ok"
     assert origin.seen[0].sha256 == digest_of(mebibytes)
+
+
+def test_an_upload_that_waits_for_approval(watched, origin, version, mebibytes):
+    gate = watched(origin, ask="all")
+    gates = Gates(gate.state.directory, pytest.fail)
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(upload, gate, version, mebibytes)
+        [held] = eventually(gates.waiting, 100)
+        gates.answer(held.id, approve=True)
+        reply.result()
+    assert held.body_sha256 == origin.seen[0].sha256 == digest_of(mebibytes)
 
 
 def test_a_denied_http1_upload_that_is_sent_in_full(watched, origin, mebibytes):

@@ -1,6 +1,7 @@
 """A held request as lines for a terminal. Each is inert, and whatever is left out is said to be."""
 
 import math
+import textwrap
 import time
 from dataclasses import dataclass
 
@@ -28,13 +29,13 @@ def describe(held: Held, space: Space, *, headers: bool = False) -> list[str]:
     """What matters most comes last, where a small screen still shows it."""
     fields = [
         *(("header", header) for header in (held.headers if headers else ())),
-        ("why", held.why),
         ("client", held.client or ""),
         ("secrets", ", ".join(held.secrets) or "none"),
         ("does", ", ".join(held.operations)),
         ("request", f"{held.method} {held.url}"),
     ]
-    lines = _body(held, space)
+    why = textwrap.wrap(inert(held.why), max(space.columns - _LABEL - 1, 20))
+    lines = [*_field("why", why[: space.field_lines]), *_body(held, space)]
     for label, text in fields:
         lines += _field(label, _wrapped([text], space.columns, space.field_lines)) if text else []
     return lines

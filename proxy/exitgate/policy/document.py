@@ -162,6 +162,8 @@ def _explain(error: Any, source: SourceFile) -> tuple[Spot, str]:
     mark: Any = error.context_mark if starts_there else error.problem_mark
     spot = spot_at(source, mark)
     line = source.line(spot.line)
+    if line.lstrip().startswith("```"):
+        return spot, "this is a Markdown code fence: remove the lines that start with ```"
     if context.endswith("alias"):
         return spot, _QUOTE_STAR
     if "\t" in line[: len(line) - len(line.lstrip())] or line[mark.column :].startswith("\t"):

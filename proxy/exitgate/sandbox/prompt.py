@@ -5,6 +5,7 @@ nor draw over it. Yes is a code made for that one question: nothing typed ahead,
 the terminal say, and no answer to a question that the command drew itself can be it.
 """
 
+import re
 import secrets
 from dataclasses import dataclass
 
@@ -19,6 +20,8 @@ _CODE_LENGTH = 4
 _TRIES = 3
 _LINE_CHARS = 40
 _INTERRUPT, _END_OF_INPUT, _ERASE_LINE = "\x03\x04\x15"
+_NOT_TYPED = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|O.)")
+"""Arrow keys, and the terminal's reports of focus, mouse and paste."""
 # The command may have left the terminal in any state. In order: end an open sequence, show at once, use ASCII
 # in plain style, overwrite, wrap, lift the margins but keep the cursor's place, show it, and clear below it.
 _PLAIN = "\x18\x1b\\\x1b[?2026l\x0f\x1b(B\x1b[0m\x1b[4l\x1b[?7h\x1b7\x1b[?69l\x1b[r\x1b8\x1b[?25h\n\x1b[J"
@@ -58,7 +61,7 @@ class Prompt:
             self._terminal.give_back()
 
     def take_keys(self) -> None:
-        for key in self._terminal.read_keys().decode("latin-1"):
+        for key in _NOT_TYPED.sub("", self._terminal.read_keys().decode("latin-1")):
             if self._question:
                 self._take(self._question, key)
 
@@ -78,7 +81,7 @@ class Prompt:
     def _offer(self, question: _Question) -> None:
         question.code = code = "".join(secrets.choice(_CODE_LETTERS) for _ in range(_CODE_LENGTH))
         question.typed = ""
-        self._terminal.say(f"\nType {code} to send it, {code} 10m for its like too, or n to deny: ")
+        self._terminal.say(f'\nType {code} to send it once, "{code} 10m" to allow repeats, or n to deny: ')
 
     def _take(self, question: _Question, key: str) -> None:
         if key in "\r\n":
