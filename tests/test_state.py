@@ -95,6 +95,17 @@ def test_what_a_crash_leaves_is_replaced(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["placeholder.key", "version"]
 
 
+def test_a_damaged_seal_key_is_refused_and_a_deleted_one_is_made_anew(tmp_path):
+    state = State.open(tmp_path)
+    first = state.seal_key()
+    assert (state.seal_key(), (tmp_path / "seal.key").stat().st_mode & 0o777) == (first, 0o600)
+    (tmp_path / "seal.key").write_bytes(first[:5])
+    with pytest.raises(StartError, match=r"seal\.key is damaged"):
+        state.seal_key()
+    (tmp_path / "seal.key").unlink()
+    assert state.seal_key() != first
+
+
 def test_first_runs_that_race_agree_on_both_keys(tmp_path):
     command = [sys.executable, "-c", FIRST_RUN, tmp_path / "state"]
     runs = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(4)]

@@ -5,7 +5,9 @@ import subprocess
 import threading
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
+from exitgate.gate.admin import MAX_CONNECTIONS
 from tests.support.gate import EXITGATE, eventually, exchange
 from tests.support.origin import read_all
 
@@ -117,3 +119,40 @@ def test_an_unusable_secret_stops_it_by_name(policy_file, origin, spec, cause):
     assert "TOKEN" in done.stderr
     assert cause in done.stderr
     assert "half" not in done.stderr
+
+
+def test_the_admin_listener_reports_and_is_out_of_the_proxys_reach(serve_gate, origin, held, keep):
+    services = {"api": origin.service("api.test", secrets=["TOKEN"])}
+    gate = serve_gate(services, "--admin", "127.0.0.1:0")
+    assert [gate.admin(path).status for path in ("/healthz", "/readyz?x", "/approve")] == [200, 200, 404]
+    assert gate.admin("/metrics", "POST").status == 405
+    idle = [
+        keep(socket.create_connection(("127.0.0.1", gate.admin_port))) for _ in range(MAX_CONNECTIONS + 9)
+    ]
+    assert exchange(idle[-1], b"\x16nonsense\r\n\r\n").status == 400
+
+    own = f"http://127.0.0.1:{gate.admin_port}"
+    gate.save(services | {"own": {"hosts": [own], "allow": "all"}})
+    assert gate.curl(f"{own}/metrics").reason == "private_address"
+    gate.curl("-X", "CHOSEN", "https://chosen.test/chosen")
+    origin.routes["/quick"] = lambda handler: handler.reply(b"ok")
+    gate.curl("-H", gate.bearer, "https://api.test/quick")
+    gate.wait_for("response")
+    text = gate.admin("/metrics").text
+    samples = {
+        (sample.name, *filter(None, sample.labels.values())): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    assert "chosen" not in text.lower()
+    assert samples["exitgate_requests_total", "true", "host_not_allowed", "deny"] == 1
+    assert samples["exitgate_secret_uses_total", "TOKEN"] == samples["exitgate_responses_total", "2xx"] == 1
+    assert samples["exitgate_policy_reloads_total", "loaded"] == 1
+
+    with start_download(gate, "--http1.1"):
+        gate.process.terminate()
+        eventually(lambda: "stopping" in gate.stderr)
+        assert (gate.admin("/readyz").status, gate.admin("/healthz").status) == (503, 200)
+        held.set()
+    assert gate.process.wait(30) == 0
+    assert "Traceback" not in gate.stderr

@@ -54,7 +54,8 @@ def test_each_line_names_the_hash_of_the_one_before(gate):
     gate.close()
     lines = gate.log.read_bytes().splitlines()
     records = [json.loads(line) for line in lines]
-    assert [record["event"] for record in records] == ["start", "request", "response", "request", "stop"]
+    events = [record["event"] for record in records if record["event"] != "seal"]
+    assert events == ["start", "request", "response", "request", "stop"]
     assert [record["prev"] for record in records[1:]] == [
         hashlib.sha256(line).hexdigest() for line in lines[:-1]
     ]

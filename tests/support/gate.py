@@ -189,6 +189,14 @@ class ServedGate(GateClient):
         return self._stderr.read_text()
 
     @property
+    def admin_port(self):
+        return int(re.search(r"metrics are at [\d.]+:(\d+)", self.stderr)[1])
+
+    def admin(self, path, method="GET"):
+        with socket.create_connection(("127.0.0.1", self.admin_port), timeout=30) as sock:
+            return exchange(sock, f"{method} {path} HTTP/1.1\r\nHost: gate.test\r\n\r\n".encode())
+
+    @property
     def peak_megabytes(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6

@@ -19,12 +19,16 @@ class ChainCheck:
         self,
         name: str,
         stretches: Sequence[Stretch],
-        head: Head | None,
+        heads: tuple[Head | None, Head | None],
         keys: Collection[str],
         since: str | None,
     ) -> None:
-        """With no `keys`, the chain's own is taken on trust. Records before `since` may be absent."""
-        self._name, self._head, self._keys, self._since = name, head, keys, since
+        """`heads` are from before and after the log was read, and its end must lie between them.
+
+        With no `keys`, the chain's own is taken on trust. Records before `since` may be absent.
+        """
+        self._name, self._keys, self._since = name, keys, since
+        self._head, self._later = heads
         self._stretches = sorted(stretches, key=lambda stretch: stretch.first["seq"])
         self._first = self._stretches[0]
         self._last = max(self._stretches, key=lambda stretch: stretch.seq)
@@ -42,6 +46,13 @@ class ChainCheck:
             return int(first.first["seq"]) - 1
         return 0
 
+    @property
+    def unvouched(self) -> int:
+        """How many records at the end neither a seal nor a head vouches for."""
+        heads = [head for head in (self._head, self._later) if head]
+        vouched = any(self._last.hash in (head.hash, head.next) for head in heads)
+        return 0 if vouched or self.findings else self.summary().unsealed
+
     def summary(self) -> Chain:
         records = sum(stretch.seq - stretch.first["seq"] + 1 for stretch in self._stretches)
         unsealed = min(records, self._last.seq - self._sealed)
@@ -53,9 +64,10 @@ class ChainCheck:
             return "broken"
         if self._last.stop:
             return "intact"
-        if not self._head or (self._head.gate != "running" and self._head.seq < self._sealed - 1):
-            return "open"
-        return "running" if self._head.gate == "running" else "crashed"
+        head = self._head or self._later
+        if head and (head.gate == "running" or not self._head):
+            return "running"
+        return "crashed" if head and head.seq >= self._sealed - 1 else "open"
 
     def _beginning(self) -> Iterator[Finding]:
         first, place = self._first.first, self._first.begins
@@ -122,22 +134,22 @@ class ChainCheck:
             what = f"the chain ends here, but the gate also wrote {span(last.seq + 1, head.seq)}"
             power = ". It never stopped, so a power cut could also have done this"
             yield self._finding("cut", last.seq + 1, last.ends, what + power * (head.gate == "crashed"))
-        elif last.final and not head:
+        elif last.final and not (head or self._later):
             what = "the chain ends here, but this seal announces a stop record"
             yield self._finding("cut", last.seq + 1, last.ends, what)
         elif last.unsealed:
             yield from self._unsealed_end(Place(last.file, last.unsealed[0]), last.unsealed[1])
 
     def _unsealed_end(self, place: Place, time: str) -> Iterator[Finding]:
-        last, head = self._last, self._head
+        last, later = self._last, self._later
         tail = span(self._sealed + 1, last.seq)
-        if head and last.seq == head.seq and last.hash != head.hash:
+        if any(head and head.seq == last.seq and head.hash != last.hash for head in (self._head, later)):
             what = f"the unsealed end, {tail}, is not what the gate wrote"
             yield self._finding("edited", self._sealed + 1, last.ends, what)
-        # A gate can be killed between a record and its head, so one more than the head says is no proof.
-        elif head and head.gate != "running" and self._sealed <= head.seq < last.seq - 1:
-            what = f"the gate ended without having written {span(head.seq + 2, last.seq)}"
-            yield self._finding("forged", head.seq + 1, last.ends, what)
+        # A head that a good seal has overtaken is from an old copy of the state directory.
+        elif later and self._sealed <= later.seq < last.seq and last.hash != later.next:
+            what = f"the gate did not write {span(later.seq + 1, last.seq)}, with which the chain ends here"
+            yield self._finding("forged", later.seq + 1, last.ends, what)
         elif _seconds_apart(time, last.time) > MAX_UNSEALED_SECONDS:
             what = f"no gate leaves {tail} unsealed for so long: seals were stripped, or records added"
             yield self._finding("forged", self._sealed + 1, place, what)

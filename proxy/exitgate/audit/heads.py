@@ -1,6 +1,6 @@
 """How far each chain has got, kept in the state directory: a log cannot show that its own end is missing.
 
-A gate rewrites its own small file after each record, and holds a lock on it for as long as it lives. When it
+A gate rewrites its own small file around each record, and holds a lock on it for as long as it lives. When it
 stops, the head moves to one shared file, so that the directory stays small.
 """
 
@@ -11,13 +11,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from exitgate.audit.records import FIRST_PREV
 from exitgate.audit.sinks import FileSink
 from exitgate.errors import UserError
 from exitgate.terminal import inert
 
 _DIRECTORY = "chains"
 _STOPPED = "stopped.jsonl"
-_SHAPE = {"chain": str, "log": str, "seq": int, "hash": str, "time": str}
+_SHAPE = {"chain": str, "log": str, "seq": int, "hash": str, "time": str, "next": str}
 
 
 class Head(NamedTuple):
@@ -27,6 +28,8 @@ class Head(NamedTuple):
     seq: int
     hash: str
     time: str
+    next: str
+    """The hash of a record that the gate was about to write, or else zeros."""
     gate: Literal["running", "stopped", "crashed"]
 
 
@@ -36,14 +39,21 @@ class HeadFile:
     def __init__(self, state: Path, chain: str, log: str) -> None:
         self._path = state / _DIRECTORY / f"{chain}.head"
         self._start = json.dumps({"chain": chain, "log": log})[:-1]
-        self._line = b""
+        self._state = self._line = b""
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
 
     def advance(self, seq: int, digest: str, time: str) -> None:
+        self._state = f'{self._start}, "seq": {seq}, "hash": "{digest}", "time": "{time}"'.encode()
+        self.announce(FIRST_PREV)
+
+    def announce(self, digest: str) -> None:
+        """Call before a record is written, so that a gate which dies just after still vouches for it."""
+        if not self._state:
+            return
         # Never shorter than the line before, and in a block that the file has, so a full disk does no harm.
-        self._line = f'{self._start}, "seq": {seq}, "hash": "{digest}", "time": "{time}"}}\n'.encode()
+        self._line = b'%b, "next": "%b"}\n' % (self._state, digest.encode())
         try:
             os.pwrite(self._descriptor, self._line, 0)
         except OSError:
@@ -98,4 +108,4 @@ def _parse(line: bytes, gate: Literal["running", "stopped", "crashed"]) -> Head 
         return None
     if not isinstance(fields, dict) or any(type(fields.get(k)) is not kind for k, kind in _SHAPE.items()):
         return None
-    return Head(fields["chain"], fields["log"], fields["seq"], fields["hash"], fields["time"], gate)
+    return Head(**{name: fields[name] for name in _SHAPE}, gate=gate)

@@ -8,7 +8,7 @@ from exitgate.audit.scan import Scan
 
 
 def unproved(
-    chains: Sequence[Chain], heads: Mapping[str, Head], *, keys_known: bool, witnessed: bool
+    chains: Sequence[Chain], heads: Mapping[str, Head], unvouched: int, *, keys_known: bool, witnessed: bool
 ) -> Iterator[str]:
     if not keys_known and (keys := sorted({chain.key for chain in chains if chain.key})):
         shown = ", ".join(keys[:3]) + ", ..." * (len(keys) > 3)
@@ -28,15 +28,8 @@ def unproved(
             f"That no whole chain was removed. The state directory has no note of {count(unknown, 'chain')}, "
             "as happens when it is read-only or another gate's."
         )
-    if unsealed := sum(_unvouched(chain, heads.get(chain.chain)) for chain in chains):
-        yield f"That a gate wrote the last {count(unsealed, 'record')}, which no seal covers."
-
-
-def _unvouched(chain: Chain, head: Head | None) -> int:
-    """A head vouches for an unsealed end only if the chain ends where it does."""
-    if chain.status == "broken" or (head and chain.last_seq == head.seq):
-        return 0
-    return chain.unsealed
+    if unvouched:
+        yield f"That a gate wrote the last {count(unvouched, 'record')}, which no seal covers."
 
 
 def notes(chains: Sequence[Chain], scan: Scan, *, retired: int, elsewhere: int) -> Iterator[str]:
@@ -50,6 +43,8 @@ def notes(chains: Sequence[Chain], scan: Scan, *, retired: int, elsewhere: int) 
             f"{count(scan.torn, 'torn line')}, first at {place.file}:{place.line}. "
             "A crash or a full disk leaves such lines, and they count as no record."
         )
+    if scan.copied:
+        yield f"{count(scan.copied, 'record')} stood in two files, and counted once."
     if retired:
         yield f"{count(retired, 'record')} from before --since: absent, and taken as retired."
     if elsewhere:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 DEFAULT_BYTES = 100_000_000
 # Ours, and logrotate's by number and by date.
-_SUFFIX = r"(?:\.\d{8}T\d{6}Z|\.\d+|-\d[\d-]{7,})"
+_SUFFIX = r"(?:\.\d+|[.-]\d{4}[\dTZ:._-]{4,})?"
 _COMPRESSED = r"(?:\.(?:gz|bz2|xz|zst))?"
 
 
@@ -18,14 +18,18 @@ def rotated_files(log: Path) -> list[Path]:
     """The regular files beside `log` that were rotated out of it, by name."""
     pattern = re.compile(re.escape(log.name) + _SUFFIX + _COMPRESSED)
     with suppress(OSError), os.scandir(log.parent) as entries:
-        found = [e for e in entries if pattern.fullmatch(e.name) and e.is_file(follow_symlinks=False)]
+        found = [
+            e
+            for e in entries
+            if e.name != log.name and pattern.fullmatch(e.name) and e.is_file(follow_symlinks=False)
+        ]
         return sorted(map(Path, found))
     return []
 
 
 def original(file: Path) -> Path:
     """The log that `file` was rotated out of, or else itself."""
-    return Path(re.sub(f"{_SUFFIX}?{_COMPRESSED}$", "", str(file), count=1))
+    return Path(re.sub(f"{_SUFFIX}{_COMPRESSED}$", "", str(file), count=1))
 
 
 def next_name(log: Path) -> Path:

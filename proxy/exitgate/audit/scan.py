@@ -10,6 +10,8 @@ from io import BufferedReader
 from exitgate.audit.findings import Finding, Kind, Place
 from exitgate.audit.records import VERSION, Record
 from exitgate.audit.stretches import Stretch
+from exitgate.errors import UserError
+from exitgate.terminal import inert
 
 MAX_LINE = 1 << 20
 MAX_FINDINGS = 100
@@ -18,6 +20,7 @@ MAX_BREAKS = 100_000
 
 # Quotes inside JSON strings are escaped, so text from a request cannot hold this.
 _RECORD_START = b'{"v":'
+_OTHER_COMPRESSION = (b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")
 _HALF_A_TOKEN = re.compile(r"[a-z0-9.+\\-]{0,6}")
 _decode = json.JSONDecoder().raw_decode
 
@@ -28,12 +31,17 @@ class Scan:
         self.findings: list[Finding] = []
         self.torn = 0
         self.first_torn: Place | None = None
+        self.copied = 0
+        """How many records were there a second time, in a copy of their file."""
+        self._files_of: dict[tuple[int, str], str] = {}
         self._breaks = 0
         self._file = ""
         self._current: dict[str, Stretch] = {}
 
     def read(self, name: str, file: BufferedReader, tick: Callable[[], None]) -> None:
         """`tick` is called every few thousand lines."""
+        if file.peek(4).startswith(_OTHER_COMPRESSION):
+            raise UserError(f"{inert(name)} is compressed, but not with gzip. Unpack it first.")
         self._file, self._current = name, {}
         number = 0
         try:
@@ -49,8 +57,12 @@ class Scan:
                     break
         except (EOFError, zlib.error, gzip.BadGzipFile):
             self._find("unreadable", number + 1, "the compressed file is damaged or cut short from here on")
-        for stretch in self._current.values():
+        for chain, stretch in self._current.items():
             stretch.settle()
+            # As while a file is being compressed. A hash stands for all of the chain before it.
+            if self._files_of.setdefault((stretch.first["seq"], stretch.hash), name) != name:
+                self.stretches[chain].pop()
+                self.copied += stretch.seq - stretch.first["seq"] + 1
 
     def _add(self, number: int, record: Record, line: bytes) -> None:
         chain = record["chain"]

@@ -48,7 +48,11 @@ def verify(
         raise UserError(f"{inert(str(state))} holds no seal.pub. Is it the state directory of these gates?")
 
     cutoff = timestamp(since) if since else None
-    checks = [ChainCheck(name, its, heads.get(name), trusted, cutoff) for name, its in scan.stretches.items()]
+    later = read_heads(witness) if witness else {}
+    checks = [
+        ChainCheck(name, stretches, (heads.get(name), later.get(name)), trusted, cutoff)
+        for name, stretches in scan.stretches.items()
+    ]
     absent = [head for head in heads.values() if head.chain not in scan.stretches]
     # One state directory may serve several logs, and these files may be copies under other names.
     ours = {head.log for head in heads.values() if head.log in named or head.chain in scan.stretches}
@@ -61,11 +65,12 @@ def verify(
     findings = _earliest_first(scan, [check.findings for check in checks], files)
     findings += map(_missing, missing)
     retired = sum(check.retired for check in checks) + sum(h.seq for h in {*expected} - {*missing})
+    unvouched = sum(check.unvouched for check in checks)
     return Report(
         files,
         chains,
         findings[:MAX_FINDINGS],
-        list(remarks.unproved(chains, heads, keys_known=bool(trusted), witnessed=bool(witness))),
+        list(remarks.unproved(chains, later, unvouched, keys_known=bool(trusted), witnessed=bool(witness))),
         list(remarks.notes(chains, scan, retired=retired, elsewhere=len(absent) - len(expected))),
     )
 
@@ -104,10 +109,7 @@ def _read(scan: Scan, logs: Sequence[Path], progress: Progress, *, may_be_gone: 
     with ExitStack() as stack:
         live: dict[Path, BufferedReader] = {}
         if len(logs) == 1 and (log := logs[0]) != STDIN:
-            # Opened before the others are listed, so that a rotation between the two loses nothing.
-            if os.path.lexists(log) or not (may_be_gone or rotated_files(log)):
-                live[log] = stack.enter_context(_opened(log))
-            logs = [*rotated_files(_real(log) if log.is_symlink() else log), *live]
+            logs, live = _with_rotated(log, stack, may_be_gone=may_be_gone)
         done, total = 0, sum(map(_size, logs))
         for path in logs:
             with _opened(path, live.get(path)) as file:
@@ -116,7 +118,23 @@ def _read(scan: Scan, logs: Sequence[Path], progress: Progress, *, may_be_gone: 
                     names[identity] = "standard input" if path == STDIN else str(path)
                     scan.read(names[identity], file, _ticker(file, done, total, progress))
                 done += status.st_size
-    return list(names.values())
+    return sorted(names.values())
+
+
+def _with_rotated(
+    log: Path, stack: ExitStack, *, may_be_gone: bool
+) -> tuple[list[Path], dict[Path, BufferedReader]]:
+    """The files as of one moment, and the log itself already open.
+
+    The newest come first, because a gate may still be adding a line to a file that was just rotated.
+    """
+    real = _real(log) if os.path.islink(log) else log  # noqa: PTH114 (Path's raises where the user may not look)
+    rotated = rotated_files(real)
+    while True:
+        gone = not os.path.lexists(log) and (may_be_gone or rotated)
+        live = {} if gone else {log: stack.enter_context(_opened(log))}
+        if rotated == (rotated := rotated_files(real)):
+            return [*live, *reversed(rotated)], live
 
 
 def _ticker(file: BufferedReader, done: int, total: int, progress: Progress) -> Callable[[], None]:

@@ -122,6 +122,9 @@ class AuditLog:
         record = {**shared, **fields, **shared}
         try:
             line = signer.sign(_line(record | {"key": signer.key})) if signer else _line(record)
+            digest = sha256(line).hexdigest()
+            if self._head:
+                self._head.announce(digest)
             self._sink.append(line + b"\n")
         except OSError as error:
             self.failure = f"the audit log cannot be written: {error.strerror}"
@@ -130,7 +133,7 @@ class AuditLog:
         except (TypeError, ValueError) as error:
             raise AuditUnavailable(f"a {event} record holds a value that is not JSON") from error
         self.failure = None
-        self._prev = sha256(line).hexdigest()
+        self._prev = digest
         if self._head:
             self._head.advance(self._seq, self._prev, time)
         if signer:

@@ -1,6 +1,7 @@
 import asyncio
 import signal
 import socket
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import click
 
 from exitgate.cli import options
-from exitgate.cli.gate_options import gate_options
+from exitgate.cli.gate_options import gate_options, rotate_size
 from exitgate.errors import UserError
 from exitgate.gate.setup import Setup, Source
 from exitgate.limits import Limits
@@ -28,10 +29,14 @@ from exitgate.state import State
     metavar="HOST:PORT|unix:PATH",
     help="Where to listen.",
 )
+@options.option(
+    "--admin", metavar="HOST:PORT", help="Also serve /healthz, /readyz and /metrics here. It only reports."
+)
 @options.option("--trust-network", is_flag=True, help="Serve whoever can reach an address beyond loopback.")
 @options.report_only
 @options.state
 @options.audit
+@rotate_size
 @options.option(
     "--drain-timeout",
     type=click.FloatRange(min=0),
@@ -44,10 +49,12 @@ from exitgate.state import State
 def serve(
     policy_file: Path,
     listen: str,
+    admin: str | None,
     trust_network: bool,
     report_only: bool,
     state_dir: Path,
     audit_file: Path | None,
+    rotate_bytes: int,
     drain_timeout: float,
     via: Via | None,
     limits: Limits,
@@ -61,14 +68,23 @@ def serve(
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is a policy to reload.
     source = Source(partial(load_policy, policy_file))
     policy = source.load()
-    with bind(listen) as sock:
+    with bind(listen) as sock, bind(admin) if admin else nullcontext() as admin_sock:
         if not (is_local(sock) or trust_network):
             source = replace(source, vet=partial(_needs_clients, describe(sock)))
         source.vet(policy)
         state = State.open(state_dir)
         audit_path = None if audit_file == Path("-") else audit_file or state.audit_path
-        setup = Setup.open(source, policy, state, audit_path, report_only=report_only, via=via, limits=limits)
-        uvloop.run(_serve(setup, sock, drain_timeout))
+        setup = Setup.open(
+            source,
+            policy,
+            state,
+            audit_path,
+            report_only=report_only,
+            via=via,
+            limits=limits,
+            rotate_bytes=rotate_bytes,
+        )
+        uvloop.run(_serve(setup, sock, admin_sock, drain_timeout))
 
 
 def _needs_clients(address: str, policy: Policy) -> None:
@@ -79,7 +95,9 @@ def _needs_clients(address: str, policy: Policy) -> None:
         )
 
 
-async def _serve(setup: Setup, sock: socket.socket, drain_timeout: float) -> None:
+async def _serve(
+    setup: Setup, sock: socket.socket, admin: socket.socket | None, drain_timeout: float
+) -> None:
     from exitgate.gate.service import serving
 
     stop, hurry = asyncio.Event(), asyncio.Event()
@@ -87,9 +105,18 @@ async def _serve(setup: Setup, sock: socket.socket, drain_timeout: float) -> Non
         asyncio.get_running_loop().add_signal_handler(
             number, lambda: (hurry if stop.is_set() else stop).set()
         )
-    own = [] if sock.family == socket.AF_UNIX else [sock.getsockname()[:2]]
-    async with serving(setup, [sock], own=own) as running:
+    reporter = None
+    if admin:
+        from exitgate.gate.admin import Admin
+
+        # Made first, so that it counts every record, and heard only once the gate is.
+        reporter = Admin(setup.audit, draining=stop.is_set)
+    own = [each.getsockname()[:2] for each in (sock, admin) if each and each.family != socket.AF_UNIX]
+    async with serving(setup, [sock], own=own) as running, AsyncExitStack() as ending:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, running.reloader.ask)
+        if admin and reporter:
+            await ending.enter_async_context(reporter.listening(admin))
+            click.echo(f"exitgate: health and metrics are at {describe(admin)}", err=True)
         mode = " (report-only)" if setup.report_only else ""
         click.echo(
             f"exitgate: listening on {describe(sock)}{mode}; clients must trust {setup.state.ca_path}",

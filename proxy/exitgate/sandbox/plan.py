@@ -48,6 +48,7 @@ class Guarded:
     secret_files: Sequence[Path] = ()
     policy_files: Sequence[Path] = ()
     secret_in: SecretIn = lambda _: None
+    git_logins: str = ""
 
 
 def plan(
@@ -77,7 +78,8 @@ def plan(
     _check_streams(guarded)
 
     git_settings = {setting.key: setting.value for setting in git.settings()}
-    settings = settings_files(git_settings, _users_home(), guarded.secret_in, _hidden_in_workdir(layout))
+    ignored = _hidden_in_workdir(layout)
+    settings = settings_files(git_settings, _users_home(), guarded.secret_in, ignored, guarded.git_logins)
     trust = trust_files(guarded.ca, installed.prefixes, guarded.state)
     for file, content in (system.made_up_files(home) | settings | trust).items():
         layout.put(file, content)

@@ -1,0 +1,13 @@
+"""`exitgate audit schema`: the JSON Schema of a record."""
+
+import json
+
+import click
+
+from exitgate.audit.schema import json_schema
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of one line of the audit log."""
+    click.echo(json.dumps(json_schema(), indent=2))

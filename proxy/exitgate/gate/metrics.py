@@ -1,0 +1,84 @@
+"""Prometheus metrics, counted from the audit records as they are written.
+
+Every label's values are fixed by us or by the policy. None is text from a request or a response.
+"""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+
+from exitgate import __version__
+from exitgate.audit.records import Record, forwarded
+from exitgate.audit.writer import AuditLog
+
+_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+
+
+class Metrics:
+    def __init__(self, audit: AuditLog) -> None:
+        self.registry = registry = CollectorRegistry()
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"exitgate_{name}", text, labels, registry=registry)
+
+        self._requests = counter("requests", "Attempts.", "verdict", "enforced", "reason", "service")
+        self._responses = counter("responses", "Forwarded exchanges that ended.", "outcome")
+        self._bytes = counter("bytes", "Bytes sent to origins and received from them.", "direction")
+        self._secrets = counter("secret_uses", "Requests that a secret was put into.", "secret")
+        self._masked = counter("masked", "Echoes of a secret that were overwritten.")
+        self._lookups = counter("lookups", "DNS queries.")
+        self._approvals = counter("approvals", "Held requests that stopped waiting.", "outcome")
+        self._reloads = counter("policy_reloads", "Changes of the policy's files.", "outcome")
+        self._duration = Histogram(
+            "exitgate_exchange_seconds", "From a request to its end.", buckets=_SECONDS, registry=registry
+        )
+        Gauge(
+            "exitgate_audit_writable", "0 while the audit log cannot be written.", registry=registry
+        ).set_function(lambda: audit.failure is None)
+        Info("exitgate_build", "The gate's version.", registry=registry).info({"version": __version__})
+        registry.register(_AuditFailures(audit))
+        ProcessCollector(registry=registry)
+        # So that an alert on an increase sees the first one.
+        self._reloads.labels("rejected")
+        audit.observers.append(self._count)
+
+    def _count(self, record: Record) -> None:
+        match record["event"]:
+            case "request":
+                self._request(record)
+            case "response":
+                self._response(record)
+            case "lookup":
+                self._lookups.inc()
+            case "approval":
+                self._approvals.labels(record["outcome"]).inc()
+            case "policy":
+                self._reloads.labels(record["outcome"]).inc()
+
+    def _request(self, record: Record) -> None:
+        enforced = "true" if record["enforced"] else "false"
+        self._requests.labels(
+            record["verdict"], enforced, record["reason"] or "", record["service"] or ""
+        ).inc()
+        for name in record["secrets"] if forwarded(record) else ():
+            self._secrets.labels(name).inc()
+
+    def _response(self, record: Record) -> None:
+        status = record["status"] or 0
+        by_status = f"{status // 100}xx" if 100 <= status < 600 else "other"
+        self._responses.labels("error" if record["error"] else by_status).inc()
+        self._bytes.labels("sent").inc(record["bytes_sent"])
+        self._bytes.labels("received").inc(record["bytes_received"])
+        self._masked.inc(record["masked"])
+        self._duration.observe(record["duration_ms"] / 1000)
+
+
+class _AuditFailures(Collector):
+    """What the log could not take has no record to be counted from."""
+
+    def __init__(self, audit: AuditLog) -> None:
+        self._audit = audit
+
+    def collect(self) -> list[CounterMetricFamily]:
+        text = "Records that could not be written."
+        return [CounterMetricFamily("exitgate_audit_failures", text, self._audit.failures)]
