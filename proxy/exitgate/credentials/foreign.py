@@ -21,6 +21,7 @@ CREDENTIAL_KEYS = (
     "auth",
     "auth_token",
     "authorization",
+    "awsaccesskeyid",
     "bearer_token",
     "client_secret",
     "job_token",
@@ -68,8 +69,10 @@ def is_own(finder: Finder, value: bytes) -> bool:
     return bool(re.fullmatch(_OWN_VALUE, _outline(finder, value), re.IGNORECASE))
 
 
-def check_headers(finder: Finder, fields: Fields, guarded: Sequence[SecretSpec]) -> None:
-    names = names_of(guarded, "header") | _all_loosely(CREDENTIAL_HEADERS)
+def check_headers(
+    finder: Finder, fields: Fields, guarded: Sequence[SecretSpec], more: tuple[str, ...]
+) -> None:
+    names = names_of(guarded, "header") | _all_loosely(CREDENTIAL_HEADERS + more)
     for raw_name, value in fields:
         name = raw_name.lower().decode("latin-1")
         if name == "cookie":

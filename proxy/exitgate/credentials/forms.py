@@ -56,6 +56,13 @@ def forms_of(value: bytes) -> list[Form]:
     return [*_text_forms(value.decode()), *(_base64_form(value, offset) for offset in range(3))]
 
 
+def hex_form(value: bytes) -> Form:
+    """As S3 quotes the bytes of a request whose signature it rejects."""
+    form = Form(text := value.hex(" "), {" ": " "})
+    form.anchor = text.encode()
+    return form
+
+
 def _text_forms(text: str) -> Iterator[Form]:
     # These two signs begin their own escapes. One pattern for both ways would backtrack without bound.
     percents = ["%", r"%25|\\u0025"] if "%" in text else [""]

@@ -1,14 +1,14 @@
 """Judging the credentials in a request's head, and putting secrets in.
 
 `plan` is pure and sees no value. A placeholder that it lets pass is one that `apply` replaces, and `apply`
-changes nothing else but cookies and the codings on offer, on hosts that have secrets.
+changes nothing else but cookies, the codings on offer and the `inject` headers, on hosts that have secrets.
 """
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from exitgate.credentials import foreign, refusals
+from exitgate.credentials import foreign, injection, refusals
 from exitgate.credentials.fields import Fields as Fields
 from exitgate.credentials.fields import basic, pairs, unescape
 from exitgate.credentials.finder import Finder
@@ -16,7 +16,8 @@ from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.negotiation import narrow
 from exitgate.credentials.slots import FORM, HEADER, PATH, Placed, Slot, Syntax, secrets_in, splice
 from exitgate.credentials.sources import Secret
-from exitgate.policy.secrets import Place, SecretSpec
+from exitgate.policy.secrets import Injection, Place, SecretSpec
+from exitgate.reasons import Refusal
 
 type _Headers = Sequence[tuple[bytes, bytes | Slot]]
 
@@ -28,11 +29,14 @@ class Plan:
     _target: bytes
     _target_slots: Sequence[Placed]
     _fields: _Headers
+    _added: Sequence[Injection]
 
     def apply(self, values: Mapping[str, Secret]) -> tuple[bytes, list[tuple[bytes, bytes]]]:
         fields = [
             (name, held.fill(values) if isinstance(held, Slot) else held) for name, held in self._fields
         ]
+        if self._added:
+            fields = injection.add(self._added, fields, values)
         return splice(self._target, self._target_slots, values), fields
 
 
@@ -46,6 +50,8 @@ def plan(
     guarded: Sequence[SecretSpec],
     other_credentials: bool,
     client: str | None = None,
+    injections: Sequence[Injection] = (),
+    guarded_headers: tuple[str, ...] = (),
 ) -> Plan:
     """`allowed` names the secrets that this request may carry; `guarded` are those of its host's services."""
     finder = keyring.finder
@@ -57,13 +63,24 @@ def plan(
         slot.check(keyring, allowed, client)
 
     exclusive = bool(guarded) and not other_credentials
+    try:
+        if exclusive or injections:
+            _refuse_foreign(finder, target, fields, guarded, guarded_headers)
+    except Refusal:
+        if exclusive:
+            raise
+        injections = ()  # The client has a credential of its own.
     if exclusive:
-        _refuse_foreign(finder, target, fields, allowed, guarded)
+        foreign.check_path(finder, target.partition(b"?")[0], [s for s in guarded if s.name in allowed])
+        foreign.check_body_type(fields, guarded)
     if guarded:
         sent = narrow(list(_without_other_cookies(finder, fields)) if exclusive else fields)
         if sent != list(fields):
             headers = _header_slots(finder, sent)
-    return Plan(secrets_in(_slots(target_slots, headers)), exclusive, target, target_slots, headers)
+    secrets = secrets_in(_slots(target_slots, headers))
+    if added := injection.wanted(injections, fields, secrets):
+        secrets = tuple(sorted({*secrets, *(name for each in added for name in each.secrets)}))
+    return Plan(secrets, exclusive, target, target_slots, headers, added)
 
 
 def _forbid(finder: Finder, text: bytes, where: str) -> None:
@@ -104,13 +121,10 @@ def _header_slot(finder: Finder, name: bytes, value: bytes) -> Slot | None:
 
 
 def _refuse_foreign(
-    finder: Finder, target: bytes, fields: Fields, allowed: frozenset[str], guarded: Sequence[SecretSpec]
+    finder: Finder, target: bytes, fields: Fields, guarded: Sequence[SecretSpec], headers: tuple[str, ...]
 ) -> None:
-    path, _, query = target.partition(b"?")
-    foreign.check_headers(finder, fields, guarded)
-    foreign.check_query(finder, query, guarded)
-    foreign.check_path(finder, path, [spec for spec in guarded if spec.name in allowed])
-    foreign.check_body_type(fields, guarded)
+    foreign.check_headers(finder, fields, guarded, headers)
+    foreign.check_query(finder, target.partition(b"?")[2], guarded)
 
 
 def _without_other_cookies(finder: Finder, fields: Fields) -> Iterator[tuple[bytes, bytes]]:

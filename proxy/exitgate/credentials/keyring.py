@@ -4,19 +4,23 @@ A value is known to every masker and to `redact` before it is handed out.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from exitgate.credentials import sources
 from exitgate.credentials.finder import Finder
 from exitgate.credentials.forms import Form
 from exitgate.credentials.index import Index
+from exitgate.credentials.leases import Leases
 from exitgate.credentials.mask import History, Masker
 from exitgate.credentials.placeholders import placeholders, placeholders_for
 from exitgate.credentials.sources import Secret, Unusable
 from exitgate.errors import StartError
 from exitgate.policy.policy import Policy
-from exitgate.policy.secrets import FileSource, SecretSpec
+from exitgate.policy.secrets import EnvSource, FileSource, SecretSpec, field_of, whole
 from exitgate.reasons import Reason, Refusal
+
+if TYPE_CHECKING:
+    from exitgate.credentials.lease import Held
 
 
 class Keyring:
@@ -25,8 +29,12 @@ class Keyring:
         specs: Mapping[str, SecretSpec],
         issued: Mapping[str | None, Mapping[str, str]],
         earlier: "Keyring | None" = None,
+        leases: Leases | None = None,
     ) -> None:
-        """Reads every source. The values that `earlier` has had stay masked."""
+        """Reads every source, but for `leases` that have settled. What `earlier` has had stays masked."""
+        self.leases = leases or Leases(specs)
+        for lease in () if leases else self.leases.new:
+            lease.wait()
         self.specs = specs
         self.issued = issued
         """Each client's placeholders. A policy without clients has the one client None."""
@@ -45,39 +53,66 @@ class Keyring:
         return cls(specs, {None: placeholders(specs, key)})
 
     @classmethod
-    def of(cls, policy: Policy, key: bytes, *, tokens: bool, earlier: "Keyring | None") -> Self:
+    def of(
+        cls,
+        policy: Policy,
+        key: bytes,
+        *,
+        tokens: bool,
+        earlier: "Keyring | None",
+        leases: Leases | None = None,
+    ) -> Self:
         """With `tokens`, the clients' tokens are read and kept out of the log as secrets are."""
         specs = dict(policy.secrets)
         for client in policy.clients.values() if tokens else ():
             specs[_token(client.name)] = SecretSpec(_token(client.name), client.token)
         clients: list[str | None] = [*policy.clients] or [None]
-        return cls(specs, {client: placeholders_for(policy, key, client) for client in clients}, earlier)
+        return cls(
+            specs, {client: placeholders_for(policy, key, client) for client in clients}, earlier, leases
+        )
 
     @property
     def placeholders(self) -> Mapping[str, str]:
         return self.issued[None]
 
     async def values(self, names: Collection[str]) -> Mapping[str, Secret]:
-        return {name: self._current(name) for name in names}
+        await self.leases.renew(names)
+        held: dict[object, Held] = {}
+        return {name: self._current(name, held) for name in names}
 
     def token(self, client: str) -> Secret:
-        return self._current(_token(client))
+        return self._current(_token(client), {})
 
-    def _current(self, name: str) -> Secret:
-        # Every time: a file's size and times can stay the same across a quick rewrite.
-        if isinstance(self.specs[name].source, FileSource):
-            try:
-                self._read(name)
-            except Unusable as problem:
-                why = f"The secret {name} cannot be used at present: its file {problem}."
-                raise Refusal(Reason.SECRET_UNAVAILABLE, why) from None
+    def _current(self, name: str, held: "dict[object, Held]") -> Secret:
+        """`held` keeps one request's secrets to one fetch, though the next may land meanwhile."""
+        source = self.specs[name].source
+        try:
+            if lease := self.leases.by_secret.get(name):
+                self._take(name, held.setdefault(lease, lease.current()))
+            elif isinstance(file := whole(source), FileSource):
+                # Every time: a file's size and times can stay the same across a quick rewrite.
+                self._learn(name, sources.value(sources.content(file), field_of(source)))
+        except Unusable as problem:
+            why = f"The secret {name} cannot be used at present: its {sources.noun(source)} {problem}."
+            raise Refusal(Reason.SECRET_UNAVAILABLE, why) from None
         return self._values[name]
 
     def _first_read(self, name: str) -> str | None:
+        spec = self.specs[name]
         try:
-            self._read(name)
+            if spec.signing and spec.signing.key_id == name:
+                sources.need_extra("botocore", "aws")
         except Unusable as problem:
-            return f"The secret {name} cannot be used: {sources.describe(self.specs[name].source)} {problem}."
+            return f"Signing with the secret {name} {problem}"
+        try:
+            if isinstance(source := whole(spec.source), EnvSource | FileSource):
+                self._learn(name, sources.value(sources.content(source), field_of(spec.source)))
+            else:
+                # A reload must go through while a source that it leaves alone is down.
+                lease = self.leases.by_secret[name]
+                self._take(name, lease.held or lease.current())
+        except Unusable as problem:
+            return f"The secret {name} cannot be used: {sources.describe(spec.source)} {problem}."
         return None
 
     def masker(self, specs: Sequence[SecretSpec]) -> Masker:
@@ -103,14 +138,18 @@ class Keyring:
                 position = end
         return b"".join([*pieces, data[position:]]).decode(errors="surrogatepass")
 
-    def _read(self, name: str) -> None:
-        secret = sources.read(self.specs[name].source)
+    def _take(self, name: str, held: "Held") -> None:
+        self._learn(name, held.values[field_of(self.specs[name].source)], held.keys)
+
+    def _learn(self, name: str, secret: Secret, keys: Sequence[Secret] = ()) -> None:
+        """The keys that it was minted with are kept out of responses, the log and the sandbox as well."""
         if name in self._values and self._values[name].reveal() == secret.reveal():
             return
         if (text := secret.reveal().decode()) in self._all_placeholders:
             owner = next(name for own in self.issued.values() for name in own if text in own[name])
             raise Unusable(f"holds the placeholder of {owner}, or a part of it, and not a real value")
-        self._histories[name].add(secret)
+        for each in (*keys, secret):
+            self._histories[name].add(each, in_hex=self.specs[name].signing is not None)
         self._forms = None
         self._values[name] = secret
 

@@ -7,7 +7,7 @@ only what might begin a secret, the timing of an echo would spell the secret out
 
 from collections.abc import Iterable, Sequence
 
-from exitgate.credentials.forms import Form, Span, forms_of, longest_form
+from exitgate.credentials.forms import Form, Span, forms_of, hex_form, longest_form
 from exitgate.credentials.sources import MAX_BYTES, Secret
 
 REMEMBERED_VALUES = 32
@@ -24,9 +24,12 @@ class History:
         self.hold = 0
         self._values: dict[bytes, list[Form]] = {}
 
-    def add(self, secret: Secret) -> None:
+    def add(self, secret: Secret, *, in_hex: bool = False) -> None:
         value = secret.reveal()
-        self._values[value] = self._values.pop(value, []) or forms_of(value)
+        self._values[value] = self._values.pop(value, []) or [
+            *forms_of(value),
+            *([hex_form(value)] if in_hex else []),
+        ]
         if len(self._values) > REMEMBERED_VALUES:
             del self._values[next(iter(self._values))]
         self.forms = tuple(form for forms in self._values.values() for form in forms)

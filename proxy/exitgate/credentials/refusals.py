@@ -41,6 +41,9 @@ def anothers(secret: str, place: Place) -> Refusal:
 
 
 def misplaced(spec: SecretSpec, place: Place) -> Refusal:
+    if spec.signing:
+        why = f"The placeholder of {spec.name} is in {describe(place)}, but an AWS key is only for signing."
+        return Refusal(Reason.SECRET_NOT_ALLOWED, why)
     places = sorted(_written(known) for known in spec.places)
     why = (
         f"The placeholder of {spec.name} is in {describe(place)}, which is not one of its places. "

@@ -5,18 +5,40 @@ it into a header. No message made here quotes any part of one.
 """
 
 import codecs
+import json
 import os
 import re
 import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
-from exitgate.policy.secrets import EnvSource, FileSource, Source
+from exitgate.policy.secrets import (
+    CommandSource,
+    EnvSource,
+    FileSource,
+    GitHubAppSource,
+    OAuth2Source,
+    Source,
+    VaultSource,
+    kind_of,
+    whole,
+)
 
 MIN_BYTES = 8
 MAX_BYTES = 8192
-_MAX_FILE_BYTES = 2 * MAX_BYTES
+MAX_DOCUMENT_BYTES = 8 * MAX_BYTES
 _TOO_LONG = f"is longer than {MAX_BYTES} bytes"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_NOUNS = {
+    "env": "variable",
+    "file": "file",
+    "command": "command",
+    "vault": "Vault server",
+    "oauth2": "token server",
+    "github_app": "GitHub API",
+}
 
 
 class Secret:
@@ -38,22 +60,75 @@ class Unusable(Exception):
     """The message completes a sentence whose subject is the source."""
 
 
+def noun(source: Source) -> str:
+    """For the sandbox, which is told no path and no address."""
+    return _NOUNS[kind_of(source)]
+
+
 def describe(source: Source) -> str:
-    match source:
+    match whole(source):
         case EnvSource(variable):
             return f"the variable {variable}"
         case FileSource(path):
             return f"the file {path}"
+        case CommandSource(argv):
+            return f"the command {argv[0]}"
+        case VaultSource(url, mount, path):
+            return f"Vault at {url}, asked for {mount}/{path},"
+        case OAuth2Source(url) | GitHubAppSource(url):
+            return f"the {noun(source)} at {url.partition('?')[0]}"
 
 
-def read(source: Source) -> Secret:
-    match source:
-        case EnvSource(variable):
-            if variable not in os.environ:
-                raise Unusable("is not set")
-            return _clean(os.fsencode(os.environ[variable]))
-        case FileSource(path):
-            return _clean(_read_file(path))
+def need_extra(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise Unusable(f"needs {module}, which is not installed. Run: pip install 'exitgate[{extra}]'")
+
+
+def content(source: EnvSource | FileSource) -> bytes:
+    if isinstance(source, FileSource):
+        return _read_file(source.path)
+    if source.variable not in os.environ:
+        raise Unusable("is not set")
+    return os.fsencode(os.environ[source.variable])
+
+
+def value(given: bytes, field: str | None) -> Secret:
+    return _clean(given if field is None else pick(given, field))
+
+
+def fetched_value(given: bytes, field: str | None) -> Secret:
+    text = given if field is None else pick(given, field)
+    try:
+        return _clean(text)
+    except Unusable as problem:
+        raise Unusable(f"gave a value that {problem}") from None
+
+
+def pick(document: bytes, field: str) -> bytes:
+    """A key with a dot in it wins over the path that it spells."""
+    try:
+        found = json.loads(document)
+    except (ValueError, RecursionError):
+        raise Unusable(f"gives no JSON, so it has no field {field}") from None
+    for step in [field] if isinstance(found, dict) and field in found else field.split("."):
+        found = found.get(step) if isinstance(found, dict) else None
+    if not isinstance(found, str):
+        raise Unusable(f"has no field {field} that holds a string")
+    return found.encode(errors="surrogatepass")
+
+
+def trim(given: bytes) -> bytes:
+    return given.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def stand_ins(keys: Iterable[bytes]) -> list[Secret]:
+    """Minting keys as values that can be masked. A line from the middle of a PEM key stands for it."""
+    found = []
+    for key in keys:
+        lines = key.replace(b"\\n", b"\n").splitlines() if b"-----BEGIN" in key else [key]
+        with suppress(Unusable):
+            found.append(_clean(lines[len(lines) // 2]))
+    return found
 
 
 def _read_file(path: Path) -> bytes:
@@ -62,16 +137,16 @@ def _read_file(path: Path) -> bytes:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise Unusable("is not a regular file")
-            content = file.read(_MAX_FILE_BYTES + 1)
+            content = file.read(MAX_DOCUMENT_BYTES + 1)
     except OSError as error:
         raise Unusable(f"cannot be read ({error.strerror})") from None
-    if len(content) > _MAX_FILE_BYTES:
+    if len(content) > MAX_DOCUMENT_BYTES:
         raise Unusable(_TOO_LONG)
     return content
 
 
-def _clean(content: bytes) -> Secret:
-    value = content.removeprefix(codecs.BOM_UTF8).strip()
+def _clean(given: bytes) -> Secret:
+    value = trim(given)
     text = value.decode(errors="replace")
     if not value:
         raise Unusable("is empty")

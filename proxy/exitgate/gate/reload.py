@@ -10,7 +10,6 @@ from exitgate.errors import UserError
 from exitgate.gate import journal
 from exitgate.gate.addon import Gate
 from exitgate.gate.setup import Setup
-from exitgate.gate.snapshot import Snapshot
 from exitgate.gate.watcher import Fingerprint, being_written, changed_since, fingerprint
 from exitgate.policy.policy import Policy
 from exitgate.policy.problems import PolicyError
@@ -47,7 +46,7 @@ class Reloader:
         if not set(named) <= set(self._files):  # A new include must be seen to be finished too.
             self._files = (*self._files, *(file for file in named if file not in self._files))
         elif fingerprint(self._files) == seen:
-            self._conclude(outcome)
+            await self._conclude(outcome)
             if isinstance(outcome, Policy):
                 seen = tuple(seen[self._files.index(file)] for file in named)
                 self._files = named
@@ -61,7 +60,7 @@ class Reloader:
         except Exception as error:
             return UserError(faults.report(error).why)
 
-    def _conclude(self, outcome: Policy | UserError) -> None:
+    async def _conclude(self, outcome: Policy | UserError) -> None:
         setup, old = self._setup, self._gate.snapshot
         try:
             if isinstance(outcome, UserError):
@@ -69,7 +68,7 @@ class Reloader:
             if outcome.hash == old.policy.hash and not self._owes_news:
                 return
             setup.source.vet(outcome)
-            new = Snapshot.open(outcome, setup.state, setup.client, old.keyring)
+            new = await old.followed_by(outcome, setup.state, setup.client)
         except UserError as error:
             self._owes_news = True
             self._tell(old.policy, old.policy, old.keyring.redact(str(error)))

@@ -1,14 +1,15 @@
-"""Applying the credential rules to a flow: its head, and its body where a secret's place is there."""
+"""Applying the credential rules to a flow: its head, and its body where a secret or a signature needs it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypedDict
 
-from exitgate.credentials import body, inject
+from exitgate.credentials import body, inject, sigv4
 from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.sources import Secret
 from exitgate.engine.flow import Flow
 from exitgate.engine.messages import declared_length
+from exitgate.gate import signing
 from exitgate.gate.masking import Masking, Untouched
 from exitgate.limits import BUFFERED_BODY_BYTES
 from exitgate.policy.decide import Decision, Request
@@ -28,10 +29,14 @@ class Plan:
     _decision: Decision
     _head: inject.Plan
     _body: body.BodyPlan | None
+    _signing: sigv4.Signing | None
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(sorted({*self._head.secrets, *(self._body.secrets if self._body else ())}))
+        in_body = self._body.secrets if self._body else ()
+        return tuple(
+            sorted({*self._head.secrets, *in_body, *(self._signing.keys.names if self._signing else ())})
+        )
 
     def inject(self, flow: Flow, values: Mapping[str, Secret]) -> None:
         assert flow.request
@@ -39,6 +44,8 @@ class Plan:
         flow.request.headers.fields = tuple(fields)
         if self._body and self._body.secrets:
             flow.replace_body(self._body.apply(values))
+        if self._signing:
+            signing.sign(flow, self._signing, values)
 
     def filter(self, keyring: Keyring) -> Masking | Untouched:
         if guarded := self._decision.guarded:
@@ -56,13 +63,31 @@ async def plan(keyring: Keyring, flow: Flow, request: Request, decision: Decisio
         "other_credentials": decision.other_credentials,
         "client": request.client,
     }
-    head = inject.plan(keyring, flow.request.data.path, fields, host=request.target.host, **rules)
-    if not body.wants_body(decision.secrets, decision.guarded, fields):
-        return Plan(decision, head, None)
+    target, signed = flow.request.data.path, None
+    if any(spec.signing for spec in decision.guarded):
+        signed = sigv4.plan(keyring, target, fields, allowed=decision.secrets, client=request.client)
+    head = inject.plan(
+        keyring,
+        target,
+        sigv4.unsigned(fields) if signed else fields,
+        host=request.target.host,
+        injections=() if signed else decision.inject,
+        guarded_headers=decision.guarded_headers,
+        **rules,
+    )
+    wants_body = body.wants_body(decision.secrets, decision.guarded, fields)
+    in_body = await _plan_body(keyring, flow, fields, rules) if wants_body else None
+    if signed and in_body and in_body.secrets:
+        why = f"A request that the gate signs cannot also carry {', '.join(in_body.secrets)} in its body."
+        raise Refusal(Reason.SECRET_NOT_ALLOWED, why)
+    return Plan(decision, head, in_body, await signing.prepare(flow, signed) if signed else None)
+
+
+async def _plan_body(keyring: Keyring, flow: Flow, fields: inject.Fields, rules: _Rules) -> body.BodyPlan:
     too_long = (declared_length(fields) or 0) > BUFFERED_BODY_BYTES
     if too_long or (content := await flow.read_body(BUFFERED_BODY_BYTES)) is None:
         why = (
             f"A body that may hold a secret is read whole, and this is over {BUFFERED_BODY_BYTES >> 20} MiB."
         )
         raise Refusal(Reason.TOO_LARGE, why)
-    return Plan(decision, head, body.plan_body(keyring, content, fields, **rules))
+    return body.plan_body(keyring, content, fields, **rules)

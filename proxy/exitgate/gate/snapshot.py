@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from exitgate.credentials.keyring import Keyring
+from exitgate.credentials.leases import Leases
 from exitgate.errors import UserError
 from exitgate.policy.policy import Policy
 from exitgate.state import State
@@ -15,10 +16,19 @@ class Snapshot:
     keyring: Keyring
 
     @classmethod
-    def open(cls, policy: Policy, state: State, client: str | None, earlier: Keyring | None = None) -> Self:
+    def open(cls, policy: Policy, state: State, client: str | None) -> Self:
         """Reads every secret. A gate that serves one `client` needs nobody's token."""
-        keyring = Keyring.of(policy, state.placeholder_key(), tokens=client is None, earlier=earlier)
-        return cls(policy, keyring)
+        return cls(policy, Keyring.of(policy, state.placeholder_key(), tokens=client is None, earlier=None))
+
+    async def followed_by(self, policy: Policy, state: State, client: str | None) -> "Snapshot":
+        """Only the sources that have changed are fetched, and requests go on meanwhile."""
+        leases = Leases(policy.secrets, self.keyring.leases)
+        for lease in leases.new:
+            await lease.settle()
+        key = state.placeholder_key()
+        return Snapshot(
+            policy, Keyring.of(policy, key, tokens=client is None, earlier=self.keyring, leases=leases)
+        )
 
 
 def check_client(policy: Policy, client: str | None) -> None:

@@ -17,7 +17,7 @@ from exitgate.policy.policy import Binding, Policy, Service, Verdict
 from exitgate.policy.request import Request
 from exitgate.policy.route import Route
 from exitgate.policy.rules import Rule
-from exitgate.policy.secrets import SecretSpec
+from exitgate.policy.secrets import Injection, SecretSpec
 from exitgate.reasons import Reason
 
 __all__ = ["Decision", "Request", "decide", "is_tcp"]
@@ -37,6 +37,10 @@ class Decision:
     """Those that may go on this very request."""
     guarded: tuple[SecretSpec, ...] = ()
     """Those that this host may know: they are masked, and other credentials are refused."""
+    inject: tuple[Injection, ...] = ()
+    """The headers to set if the client sends none. Of two for one header, the more specific service's."""
+    guarded_headers: tuple[str, ...] = ()
+    """Those that this host's services inject: they hold credentials, as a secret's places do."""
     other_credentials: bool = False
     asked: bool = False
     """Some reading met an `ask` rule, so report-only must not wave the request through."""
@@ -118,6 +122,7 @@ def _decide(
         rules=(*deny.rules, *ask.rules, *allow.rules),
         route=(listing or serving)[0].route if serving else Route(),
         guarded=tuple(policy.secrets[name] for name in sorted({n for s in keepers for n in s.secrets})),
+        guarded_headers=tuple(injection.header for service in keepers for injection in service.inject),
         other_credentials=bool(keepers) and all(_lifts(judge, service) for service in keepers),
         asked=bool(ask.rules),
         budgeted=tuple(b.service for b in matching if b.service.rate or b.service.max_upload is not None),
@@ -137,12 +142,15 @@ def _decide(
         readings = _uncovered(judge, next(iter(permits), listing[0]), permits)
         refused, at_issue = judge.first(readings), judge.operations(readings)
         return unlisted(Reason.REQUEST_NOT_ALLOWED, listing[0].service, refused=refused, at_issue=at_issue)
+    lenders = _lenders(judge, permits, carrier.route)
+    headers = {each.header.lower(): each for service in reversed(lenders) for each in service.inject}
     return decision(
         "ask" if ask.rules else "allow",
         service=next(iter(ask.readings), carrier).service,
         route=carrier.route,
         at_issue=judge.operations(next(iter(ask.readings.values()))) if ask.rules else (),
-        secrets=_secrets(judge, permits, carrier.route),
+        secrets=frozenset(name for service in lenders for name in service.secrets),
+        inject=tuple(headers.values()),
     )
 
 
@@ -199,13 +207,14 @@ def _uncovered(judge: Judge, carrier: Binding, permits: dict[Binding, int]) -> i
     return readings
 
 
-def _secrets(judge: Judge, permits: dict[Binding, int], route: Route) -> frozenset[str]:
-    return frozenset(
-        name
+def _lenders(judge: Judge, permits: dict[Binding, int], route: Route) -> list[Service]:
+    """The services whose secrets may go on the request."""
+    return [
+        binding.service
         for binding, permitted in permits.items()
-        for name in binding.service.secrets
+        if binding.service.secrets
         if binding.route == route and not judge.readings_for(binding.service) & ~permitted
-    )
+    ]
 
 
 def _lifts(judge: Judge, service: Service) -> bool:

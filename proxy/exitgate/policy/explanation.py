@@ -9,7 +9,7 @@ from exitgate.policy.outcome import Outcome
 from exitgate.policy.policy import Policy
 from exitgate.policy.readings import spell
 from exitgate.policy.route import Route
-from exitgate.policy.secrets import SecretSpec
+from exitgate.policy.secrets import SecretSpec, kind_of
 from exitgate.terminal import inert
 
 type Facts = dict[str, Any]
@@ -33,6 +33,8 @@ def facts(policy: Policy, outcome: Outcome) -> Facts:
         "refused": refused and {"method": refused[0], "path": refused[1] and spell(refused[1])},
         "secrets": sorted(decision.secrets),
         "places": {name: _places(policy.secrets[name]) for name in sorted(decision.secrets)},
+        "sources": {name: kind_of(policy.secrets[name].source) for name in sorted(decision.secrets)},
+        "inject": dict(decision.inject) if decision.secrets else {},
         "masked": [spec.name for spec in decision.guarded],
         "other_credentials": not decision.guarded or decision.other_credentials,
         "budgets": [
@@ -72,7 +74,9 @@ def _rows(told: Facts) -> Iterator[tuple[str, str]]:
 
 def _forwarded(told: Facts) -> Iterator[tuple[str, str]]:
     for name, places in told["places"].items():
-        yield "secret", f"{name}, in {', '.join(places)}"
+        yield "secret", f"{name}, in {', '.join(places)}; from {told['sources'][name]}"
+    for header, template in told["inject"].items():
+        yield "inject", f"{header}: {template}, if the client sends no credential"
     if not told["secrets"]:
         yield "secret", "none"
     if told["masked"]:
@@ -84,6 +88,8 @@ def _forwarded(told: Facts) -> Iterator[tuple[str, str]]:
 
 
 def _places(spec: SecretSpec) -> list[str]:
+    if spec.signing:
+        return ["the AWS signature"]
     return sorted(f"{place.kind}:{place.name}".removesuffix(":") for place in spec.places)
 
 

@@ -125,3 +125,7 @@ def _flaw(name: str) -> str:
 
 def _piece(text: str) -> str:
     return ascii(text[:60]) + ("..." if len(text) > 60 else "")
+
+
+def is_loopback(host: Host) -> bool:
+    return host == "localhost" or bool((address := address_of(host)) and address.is_loopback)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from exitgate.policy.entries import HostEntry, parse_entry
 from exitgate.policy.files import Files
-from exitgate.policy.hosts import BadHost, Host, address_of
+from exitgate.policy.hosts import BadHost, Host, is_loopback
 from exitgate.policy.index import build_index
 from exitgate.policy.parts import Parts
 from exitgate.policy.policy import Policy, Service
@@ -68,7 +68,7 @@ def _assemble(parts: Parts, allow: Sequence[str], route: Route, files: Files, pr
     index = build_index(services, problems)
     problems.raise_any()
     entries = [entry for service, _ in services for entry in service.hosts]
-    loopback = {pattern for pattern in index if _is_loopback(Host(pattern))}
+    loopback = {pattern for pattern in index if is_loopback(Host(pattern))}
     return Policy(
         secrets=MappingProxyType({spec.name: spec for spec in secrets}),
         services=MappingProxyType({service.name: service for service, _ in services}),
@@ -90,7 +90,3 @@ def _allow_service(allow: Sequence[str], route: Route, problems: Problems) -> Se
         except BadHost as error:
             problems.add(ALLOW_SERVICE, str(error))
     return Service(ALLOW_SERVICE, tuple(hosts), allow=(Rule("all", "allow", None, 0),), route=route)
-
-
-def _is_loopback(host: Host) -> bool:
-    return host == "localhost" or bool((address := address_of(host)) and address.is_loopback)

@@ -25,12 +25,71 @@ Texts = str | list[str]
 _Env = Annotated[str, "The name of the gate's environment variable that holds the value."]
 _File = Annotated[str, "The file that holds the value, relative to this one."]
 _Version = Annotated[Literal[1], "The version of the format."]
+_Command = Annotated[list[str], "A program that prints the value, and its arguments. There is no shell."]
+_Field = Annotated[str, "The string to take from the source's JSON object, as in token or auth.token."]
+_SourceCa = Annotated[str, "PEM certificates trusted for this server, in place of the system's roots."]
+_SOURCE_KEYS = ("env", "file", "command", "vault", "oauth2", "github_app")
+
+
+class SourceModel(TypedDict, total=False):
+    env: _Env
+    file: _File
+
+
+class LocalKeyModel(SourceModel, total=False):
+    command: _Command
+    field: _Field
+
+
+class VaultModel(TypedDict, total=False):
+    url: Required[Annotated[str, "The server, as in https://vault.corp.example:8200."]]
+    mount: Annotated[str, "Where the KV version 2 engine is mounted. By default, secret."]
+    path: Required[Annotated[str, "The secret's path below the mount."]]
+    token: Required[Annotated[LocalKeyModel, "Where the gate reads its Vault token."]]
+    namespace: Annotated[str, "The Vault namespace."]
+    ca_file: _SourceCa
+
+
+_Vault = Annotated[VaultModel, "A secret in Vault's KV version 2 engine. It needs a `field`."]
+
+
+class KeyModel(LocalKeyModel, total=False):
+    vault: _Vault
+
+
+class OAuth2Model(TypedDict, total=False):
+    token_url: Required[Annotated[str, "The token endpoint."]]
+    client_id: Required[Annotated[str, "The client's ID."]]
+    client_secret: Required[Annotated[KeyModel, "Where the gate reads the client's secret."]]
+    scopes: Annotated[Texts, "The scopes to ask for."]
+    audience: Annotated[str, "The audience to ask for, where the server wants one."]
+    client_auth: Annotated[Literal["basic", "body"], "How the ID and secret are sent. By default, basic."]
+    ca_file: _SourceCa
+
+
+class GitHubAppModel(TypedDict, total=False):
+    app_id: Required[Annotated[str, "The app's ID, or its client ID."]]
+    installation_id: Required[Annotated[int, "The number of the app's installation."]]
+    private_key: Required[Annotated[KeyModel, "Where the gate reads the app's PEM key."]]
+    repositories: Required[Annotated[Texts, "The repositories that the token is for, without their owner."]]
+    permissions: Required[
+        Annotated[dict[str, Literal["read", "write", "admin"]], "What it may do, as in {contents: read}."]
+    ]
+    api_url: Annotated[str, "The API of a GitHub Enterprise Server, as in https://git.corp.example/api/v3."]
+    ca_file: _SourceCa
+
 
 SecretModel = TypedDict(
     "SecretModel",
     {
         "env": _Env,
         "file": _File,
+        "command": _Command,
+        "vault": _Vault,
+        "oauth2": Annotated[OAuth2Model, "A token minted with OAuth 2 client credentials."],
+        "github_app": Annotated[GitHubAppModel, "An installation token minted as a GitHub App."],
+        "field": _Field,
+        "ttl": Annotated[str, "The longest that a fetched value is used, as in 30s, 5m or 1h."],
         "in": Annotated[
             Texts, "Where the placeholder is replaced: header:NAME, query:NAME, path, body:FIELD."
         ],
@@ -40,11 +99,6 @@ SecretModel = TypedDict(
     },
     total=False,
 )
-
-
-class SourceModel(TypedDict, total=False):
-    env: _Env
-    file: _File
 
 
 class PresetServiceModel(TypedDict, total=False):
@@ -59,6 +113,7 @@ class PresetServiceModel(TypedDict, total=False):
 class ServiceModel(PresetServiceModel, total=False):
     preset: Annotated[str, "NAME@VERSION. The service's `hosts` replace the preset's, and its rules add."]
     secrets: Annotated[Texts, "The secrets that may go on requests that this service allows or asks for."]
+    inject: Annotated[dict[str, str], 'Headers for clients that send none, as in X-Key: "{SECRET}".']
     private: Annotated[Texts, "Non-public addresses and ranges that the hosts may resolve to."]
     ca_file: Annotated[str, "PEM certificates trusted for these hosts, beside the system's roots."]
     connect_to: Annotated[str, "HOST:PORT to dial in place of the host."]
@@ -132,6 +187,11 @@ def check_shape(model: Any, node: Node, problems: Problems) -> bool:
     return sound
 
 
+def source_keys(model: Any) -> list[str]:
+    """The keys of which a source with this shape has exactly one."""
+    return [key for key in _SOURCE_KEYS if key in model.__annotations__]
+
+
 def missing(key: str, model: Any, node: Node, problems: Problems, mend: str) -> bool:
     """Reports a missing key, unless a misspelling of it has an error of its own."""
     if not any(nearest(typed, [key]) for typed, _ in node.entries() if typed not in _types(model)):
@@ -160,7 +220,12 @@ def _mismatch(value: object, kind: Any) -> str | None:
     if get_origin(kind) is dict:
         return None if type(value) is Map else "a mapping, with a `name:` on each indented line"
     if get_origin(kind) is list:
-        return None if type(value) is Seq else "a list, with each item after a `- `"
+        how = (
+            "as in [gh, auth, token]: there is no shell"
+            if kind == list[str]
+            else "with each item after a `- `"
+        )
+        return None if type(value) is Seq else f"a list, {how}"
     word = value.lower() if type(value) is str else ""
     if kind is int:
         return None if re.fullmatch("[0-9]{1,9}", word) else "a whole number"
@@ -184,7 +249,7 @@ def _wrong(key: str, node: Node, expected: str, model: Any, problems: Problems) 
         # A section whose items are all commented out.
         return True
     node = next((item for item in node.items() if type(item.value) is not str), node)
-    if key == "secrets":
+    if key in ("secrets", "inject", "command"):
         node.spot.keep_private()
     if key == "version":
         problems.add(node.spot, "this release of exitgate reads only `version: 1`")

@@ -12,7 +12,7 @@ from exitgate.policy.hosts import Host
 from exitgate.policy.request import Request
 from exitgate.policy.route import Route
 from exitgate.policy.rules import Rule
-from exitgate.policy.secrets import SecretSpec, Source
+from exitgate.policy.secrets import Injection, SecretSpec, Source
 from exitgate.reasons import Reason
 
 type Verdict = Literal["allow", "ask", "deny"]
@@ -39,6 +39,7 @@ class Service:
     expires: datetime | None = None
     """The first moment at which it no longer holds."""
     preset: str | None = None
+    inject: tuple[Injection, ...] = ()
 
     def expired(self, time: float | None) -> bool:
         return self.expires is not None and time is not None and time >= self.expires.timestamp()

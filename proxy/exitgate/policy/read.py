@@ -16,6 +16,8 @@ from exitgate.policy.read_clients import read_clients
 from exitgate.policy.read_presets import Presets
 from exitgate.policy.read_secrets import check_placeholders, read_secret
 from exitgate.policy.read_services import build_service, read_service
+from exitgate.policy.read_signing import check_listed_together, with_signing
+from exitgate.policy.read_sources import SourceReader
 from exitgate.policy.read_tests import read_test
 from exitgate.reasons import Reason
 
@@ -39,10 +41,11 @@ class Reader:
 
     def read(self, path: Path) -> Parts:
         self._gather(self._files.read(expand(path).absolute(), str(path), None), ())
+        sources = SourceReader(self._files, self._problems)
         secrets = [
-            (spec, node["placeholder"].spot)
+            (with_signing(spec, self._secrets, self._problems), node["placeholder"].spot)
             for name, node in self._secrets.items()
-            if (spec := read_secret(name, node, self._problems))
+            if (spec := read_secret(name, node, sources, self._problems))
         ]
         check_placeholders(secrets, self._problems)
         services = [
@@ -50,7 +53,7 @@ class Reader:
             for name, node in self._services.items()
             if (service := read_service(name, node, self._files, self._presets, self._problems))
         ]
-        clients = read_clients(self._clients, secrets, self._problems)
+        clients = read_clients(self._clients, secrets, sources, self._problems)
         tests = [test for node in self._tests if (test := read_test(node, self._problems))]
         if self._complete:
             self._check_names()
@@ -119,6 +122,8 @@ class Reader:
         listed = set()
         for node in self._services.values():
             listed.update(self._known(node, "secrets", self._secrets))
+            if "secrets" in node:
+                check_listed_together(node, self._secrets, self._problems)
             if "secret" in node:
                 # The misspelt key has its own error, and the secret should not get a second one.
                 listed.update(name for name, _ in node.texts("secret"))

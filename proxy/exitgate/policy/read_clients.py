@@ -7,24 +7,27 @@ from exitgate.policy.model import ClientModel, SourceModel, check_shape
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.policy import Client
 from exitgate.policy.problems import Problems, Spot
-from exitgate.policy.read_secrets import read_source
-from exitgate.policy.secrets import SecretSpec
+from exitgate.policy.read_sources import SourceReader
+from exitgate.policy.secrets import SecretSpec, Source, chain
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 _NO_VALUES = "a policy never holds a token's value: write `token: {env: VARIABLE}` or `token: {file: PATH}`"
 
 
 def read_clients(
-    nodes: Mapping[str, Node], secrets: Iterable[tuple[SecretSpec, Spot]], problems: Problems
+    nodes: Mapping[str, Node],
+    secrets: Iterable[tuple[SecretSpec, Spot]],
+    sources: SourceReader,
+    problems: Problems,
 ) -> list[Client]:
     if not nodes:
         return []
-    holders = {}
+    holders: dict[Source, str] = {}
     for spec, spot in secrets:
-        holders[spec.source] = f"the secret {spec.name}, which a client must not hold"
+        holders |= dict.fromkeys(chain(spec.source), f"the secret {spec.name}, which a client must not hold")
         if spec.placeholder:
             problems.add(spot, "each client gets placeholders of its own: remove `placeholder`, or `clients`")
-    clients = [client for name, node in nodes.items() if (client := _client(name, node, problems))]
+    clients = [client for name, node in nodes.items() if (client := _client(name, node, sources, problems))]
     for client in clients:
         if holder := holders.get(client.token):
             message = f"this token has the same source as {holder}: give it one of its own"
@@ -33,7 +36,7 @@ def read_clients(
     return clients
 
 
-def _client(name: str, node: Node, problems: Problems) -> Client | None:
+def _client(name: str, node: Node, sources: SourceReader, problems: Problems) -> Client | None:
     if not re.fullmatch(_NAME, name):
         problems.add(
             node.key_spot,
@@ -47,6 +50,6 @@ def _client(name: str, node: Node, problems: Problems) -> Client | None:
         return None
     if not (check_shape(ClientModel, node, problems) and check_shape(SourceModel, token, problems)):
         return None
-    source = read_source(token, "a token", problems)
+    source = sources.read(token, SourceModel, "a token")
     services = frozenset(service for service, _ in node.texts("services"))
     return None if source is None else Client(name, source, services)

@@ -3,18 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from exitgate.policy.files import beside
 from exitgate.policy.model import SecretModel, check_shape
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.problems import Problems, Spot
-from exitgate.policy.secrets import DEFAULT_PLACES, EnvSource, FileSource, Place, SecretSpec, Source
+from exitgate.policy.read_sources import SourceReader
+from exitgate.policy.secrets import DEFAULT_PLACES, VARIABLE, Place, SecretSpec
 
 MIN_RANDOM = 16
 MIN_FIXED = 8
 MAX_PREFIX = 64
 MAX_LENGTH = 1024
 
-_VARIABLE = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
 _URL_SAFE = r"[A-Za-z0-9_.~-]*"
 _HEADER = r"[a-z0-9!#$%&'*+.^_`|~-]+"
 _SANDBOX_VARIABLES = (
@@ -32,8 +31,8 @@ _NO_VALUES = (
 )
 
 
-def read_secret(name: str, node: Node, problems: Problems) -> SecretSpec | None:
-    if not re.fullmatch(_VARIABLE, name):
+def read_secret(name: str, node: Node, sources: SourceReader, problems: Problems) -> SecretSpec | None:
+    if not re.fullmatch(VARIABLE, name):
         problems.add(node.key_spot, "a secret's name is a variable's: letters, digits and _, no digit first")
     elif re.fullmatch(_SANDBOX_VARIABLES, name):
         problems.add(node.key_spot, f"{name} is part of the sandbox's own set-up: choose another name")
@@ -49,7 +48,7 @@ def read_secret(name: str, node: Node, problems: Problems) -> SecretSpec | None:
     for key, message in _placeholder_problems(prefix, length, placeholder):
         problems.add(node[key].spot, message)
     places = _places(node, problems) if "in" in node else DEFAULT_PLACES
-    source = read_source(node, "a secret", problems)
+    source = sources.read(node, SecretModel, "a secret")
     return None if source is None else SecretSpec(name, source, places, prefix, length, placeholder)
 
 
@@ -69,22 +68,6 @@ def _pasted(node: Node) -> Node | None:
     for key, entry in node.entries():
         if key.lower() == "value" or (key not in SecretModel.__annotations__ and entry.value is None):
             return entry
-    return None
-
-
-def read_source(node: Node, what: str, problems: Problems) -> Source | None:
-    env, file = node.text("env"), node.text("file")
-    if file and env is None:
-        return FileSource(beside(node.spot, file))
-    if env is None or file is not None:
-        problems.add(node.key_spot, f"{what} needs exactly one source: `env: VARIABLE` or `file: PATH`")
-    elif not re.fullmatch(_VARIABLE, env):
-        node["env"].spot.keep_private()
-        problems.add(
-            node["env"].spot, "`env` takes a variable's name, with no $ or braces, and not its value"
-        )
-    else:
-        return EnvSource(env)
     return None
 
 
@@ -111,13 +94,13 @@ def _places(node: Node, problems: Problems) -> frozenset[Place]:
         problems.add(node["in"].spot, "`in` is empty: name a place, or remove it for the usual headers")
     for text, mark in node.texts("in"):
         try:
-            places.add(_place(text))
+            places.add(read_place(text))
         except ValueError as error:
             problems.add(node.at(mark), str(error))
     return frozenset(places)
 
 
-def _place(text: str) -> Place:
+def read_place(text: str) -> Place:
     kind, _, name = (part.strip() for part in text.partition(":"))
     match kind.lower():
         case "path" if not name:

@@ -11,6 +11,7 @@ from exitgate.policy.model import TRUE, ServiceModel, check_shape, missing
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.policy import Service
 from exitgate.policy.problems import Problems, Spot
+from exitgate.policy.read_inject import read_inject
 from exitgate.policy.read_presets import Preset, Presets
 from exitgate.policy.route import Route
 from exitgate.policy.rules import Kind, Rule, parse_rule
@@ -70,6 +71,7 @@ def build_service(name: str, node: Node, preset: Preset | None, files: Files, pr
         max_upload=_parsed(node, "max_upload", parse_size, problems) if "max_upload" in keys else None,
         expires=_parsed(node, "expires", parse_expiry, problems) if "expires" in keys else None,
         preset=preset.name if preset else None,
+        inject=read_inject(node["inject"], secrets, problems) if "inject" in keys else (),
     )
 
 

@@ -6,17 +6,14 @@ An editor's YAML reader guesses at types where ours keeps text, so a number pass
 from typing import Annotated, Any, Required, get_args, get_origin, get_type_hints, is_typeddict
 
 from exitgate.policy import presets
-from exitgate.policy.model import FALSE, TRUE, PolicyModel, SecretModel, ServiceModel, SourceModel, Texts
+from exitgate.policy.model import FALSE, TRUE, PolicyModel, ServiceModel, Texts, source_keys
 
 type Schema = dict[str, Any]
 
 _TEXT = ["string", "number"]
-_ONE_SOURCE = {"oneOf": [{"required": ["env"]}, {"required": ["file"]}]}
 _CONSTRAINTS: dict[Any, Schema] = {
     PolicyModel: {"patternProperties": {"^x-": {"description": "Ignored: a place for YAML anchors."}}},
     ServiceModel: {"anyOf": [{"required": ["hosts"]}, {"required": ["preset"]}]},
-    SecretModel: _ONE_SOURCE,
-    SourceModel: _ONE_SOURCE,
 }
 
 
@@ -60,4 +57,10 @@ def _of_model(model: Any) -> Schema:
         "required": sorted(model.__required_keys__),
         "additionalProperties": False,
         **_CONSTRAINTS.get(model, {}),
+        **_one_source(source_keys(model)),
     }
+
+
+def _one_source(keys: list[str]) -> Schema:
+    needs = {"dependencies": {"vault": ["field"]}} if "vault" in keys else {}
+    return {"oneOf": [{"required": [key]} for key in keys], **needs} if keys else {}

@@ -1,8 +1,13 @@
 """What a policy says about a secret. Values are never here: see `exitgate.credentials`."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
+
+VARIABLE = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
+NAMED = rf"\{{({VARIABLE})\}}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +20,113 @@ class FileSource:
     path: Path
 
 
-type Source = EnvSource | FileSource
+class CommandSource(NamedTuple):
+    argv: tuple[str, ...]
+    """Paths in it are absolute. The program may be a bare name."""
+    beside: Path
+    """The directory of the policy file."""
+    ttl: int | None = None
+
+
+class VaultSource(NamedTuple):
+    url: str
+    mount: str
+    path: str
+    token: "Source"
+    namespace: str = ""
+    ca_file: Path | None = None
+    ttl: int | None = None
+
+
+class OAuth2Source(NamedTuple):
+    token_url: str
+    client_id: str
+    client_secret: "Source"
+    scopes: tuple[str, ...] = ()
+    audience: str = ""
+    secret_in_body: bool = False
+    ca_file: Path | None = None
+    ttl: int | None = None
+
+
+class GitHubAppSource(NamedTuple):
+    api_url: str
+    app_id: str
+    installation_id: str
+    private_key: "Source"
+    repositories: tuple[str, ...]
+    permissions: tuple[tuple[str, str], ...]
+    ca_file: Path | None = None
+    ttl: int | None = None
+
+
+class FieldSource(NamedTuple):
+    """One string of the JSON object that another source gives."""
+
+    whole: "Source"
+    field: str
+
+
+type SlowSource = CommandSource | VaultSource | OAuth2Source | GitHubAppSource
+type Source = EnvSource | FileSource | SlowSource | FieldSource
+
+
+def whole(source: Source) -> EnvSource | FileSource | SlowSource:
+    return whole(source.whole) if isinstance(source, FieldSource) else source
+
+
+def field_of(source: Source) -> str | None:
+    return source.field if isinstance(source, FieldSource) else None
+
+
+def key_of(source: Source) -> Source | None:
+    """The source of the key that this one needs."""
+    match whole(source):
+        case VaultSource(token=key) | OAuth2Source(client_secret=key) | GitHubAppSource(private_key=key):
+            return key
+    return None
+
+
+def chain(source: Source) -> Iterator[EnvSource | FileSource | SlowSource]:
+    """The source, the source of its key, and so on."""
+    yield whole(source)
+    if key := key_of(source):
+        yield from chain(key)
+
+
+def kind_of(source: Source) -> str:
+    """Its key in a policy."""
+    return {
+        EnvSource: "env",
+        FileSource: "file",
+        CommandSource: "command",
+        VaultSource: "vault",
+        OAuth2Source: "oauth2",
+        GitHubAppSource: "github_app",
+    }[type(whole(source))]
+
+
+class SigningKeys(NamedTuple):
+    """The names of the secrets that make an AWS signature."""
+
+    key_id: str
+    secret_key: str
+    session_token: str | None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(filter(None, self))
+
+
+class Injection(NamedTuple):
+    """A header that the gate sets. The template has `{NAME}` for each secret."""
+
+    header: str
+    template: str
+
+    @property
+    def secrets(self) -> list[str]:
+        return re.findall(NAMED, self.template)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,3 +157,5 @@ class SecretSpec:
     length: int | None = None
     """Of the whole placeholder, prefix included."""
     placeholder: str | None = None
+    signing: SigningKeys | None = None
+    """The AWS keys that this is one of."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from exitgate.errors import UserError
-from exitgate.policy.secrets import EnvSource, SecretSpec
+from exitgate.policy.secrets import EnvSource, SecretSpec, chain
 
 type SecretIn = Callable[[str], str | None]
 """Gives the name of a secret whose real value is in the text, if there is one."""
@@ -49,7 +49,8 @@ def requested(
     settings: Iterable[str], secrets: Mapping[str, SecretSpec], secret_in: SecretIn
 ) -> dict[str, str]:
     """What `--env NAME[=VALUE]` asks for."""
-    reserved = {s.source.variable: s.name for s in secrets.values() if isinstance(s.source, EnvSource)}
+    sources = ((source, spec.name) for spec in secrets.values() for source in chain(spec.source))
+    reserved = {source.variable: name for source, name in sources if isinstance(source, EnvSource)}
     reserved |= {name: name for name in secrets}
     variables = {}
     for setting in settings:

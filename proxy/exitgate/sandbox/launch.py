@@ -8,15 +8,16 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from exitgate.credentials import reach
 from exitgate.credentials.keyring import Keyring
 from exitgate.errors import StartError, UserError
 from exitgate.gate.background import BackgroundGate
 from exitgate.gate.setup import Setup
 from exitgate.network.trust import ensure_ca
 from exitgate.policy.policy import Policy
-from exitgate.policy.secrets import FileSource
 from exitgate.sandbox import bubblewrap, dns, environment, trust
 from exitgate.sandbox.capture import ADDRESS, MAX_CAPTURED, Capture
+from exitgate.sandbox.git_logins import git_logins
 from exitgate.sandbox.layout import Layout
 from exitgate.sandbox.plan import Guarded, Wishes, plan
 from exitgate.sandbox.prompt import Prompt
@@ -46,6 +47,7 @@ class Launch:
         with ExitStack() as cleanup:
             guarded = self._guarded(secret_in)
             layout, variables = plan(wishes, requested.get("PATH"), guarded, cleanup)
+            reach.check_search_path(self.policy, layout.writable)
             _warn_of_rotation(layout, guarded.secret_files)
             variables |= environment.basics(secret_in) | self._gate_variables(capture) | requested
             watch = Watch(layout, cleanup)
@@ -72,8 +74,10 @@ class Launch:
         """A running sandbox takes no more mounts, so a reload may name only files that are safe from it."""
 
         def vet(policy: Policy) -> None:
-            added = set(_secret_files(policy)) - set(_secret_files(self.policy))
-            if not watch.vouches_for(policy.files) or any(layout.visible(file.resolve()) for file in added):
+            reach.check_search_path(policy, layout.writable)
+            added = reach.may_hold_secrets(policy) - reach.may_hold_secrets(self.policy)
+            trusted = [*policy.files, *reach.program_files(policy)]
+            if not watch.vouches_for(trusted) or any(layout.visible(file.resolve()) for file in added):
                 raise UserError("it names a file that the running sandbox can reach. Start the run again.")
 
         return replace(self.setup, source=replace(self.setup.source, vet=vet))
@@ -100,15 +104,16 @@ class Launch:
             ca=ensure_ca(self.state),
             state=self.state_path,
             audit=self.audit,
-            secret_files=_secret_files(self.policy),
-            policy_files=[*self.policy.files, *roots],
+            secret_files=[
+                *reach.secret_files(self.policy),
+                *reach.files_holding_secrets(self.policy, secret_in),
+            ],
+            policy_files=[*self.policy.files, *reach.program_files(self.policy), *roots],
             secret_in=secret_in,
+            git_logins=git_logins(
+                self.policy, self.setup.client, self.setup.keyring.issued[self.setup.client]
+            ),
         )
-
-
-def _secret_files(policy: Policy) -> list[Path]:
-    sources = [spec.source for spec in policy.secrets.values()] + [c.token for c in policy.clients.values()]
-    return [source.path for source in sources if isinstance(source, FileSource)]
 
 
 def _warn_of_rotation(layout: Layout, secret_files: Sequence[Path]) -> None:

@@ -17,11 +17,14 @@ _SYSTEM_NPMRCS = (NPMRC, Path("/usr/etc/npmrc"), Path("/usr/local/etc/npmrc"))
 _GITCONFIG, _GITIGNORE = Path("/etc/gitconfig"), Path("/etc/gitignore")
 _PIP_CONF = Path("/etc/pip.conf")
 _PIP_KEYS = ("index-url", "extra-index-url", "trusted-host")
+_EVIDENT_HOST = re.compile(
+    r"(?:(?:[\w-]+\.)+[A-Za-z][\w-]*\.?|localhost|[0-9]+(?:\.[0-9]+){3}|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?(?:[/?]|\Z)"
+)
 _NPM_REGISTRY = re.compile(r"^[ \t]*((?:@[\w.-]+:)?registry)[ \t]*=[ \t]*[\"']?([^\s\"']+)", re.MULTILINE)
 
 
 def settings_files(
-    git: Mapping[str, str], home: Path, secret_in: SecretIn, hidden: Sequence[Path] = ()
+    git: Mapping[str, str], home: Path, secret_in: SecretIn, hidden: Sequence[Path] = (), logins: str = ""
 ) -> dict[Path, bytes]:
     """System-wide files, so that a project's own settings and those in a kept home still win.
 
@@ -33,7 +36,7 @@ def settings_files(
 
     identity = {key: _git_quote(git[f"user.{key}"]) for key in ("name", "email") if f"user.{key}" in git}
     texts = {
-        _GITCONFIG: "[user]\n" + lines(identity),
+        _GITCONFIG: "[user]\n" + lines(identity) + logins,
         _PIP_CONF: "[global]\n" + lines(_without_credentials(_pip(home))),
         # The system's own are covered, since they may hold tokens.
         **dict.fromkeys(_SYSTEM_NPMRCS, lines(_without_credentials(_npm(home)))),
@@ -52,12 +55,20 @@ def _git_quote(value: str) -> str:
     return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-def _without_credentials(settings: Mapping[str, str]) -> dict[str, str]:
-    def clean(url: str) -> str:
-        # Up to the last @, because people leave / and # unescaped in passwords; /@ opens an npm scope.
-        return re.sub(r"[?#].*", "", re.sub(r"(?<=://).*(?<!/)@", "", url))
+def bare_url(url: str) -> str:
+    """Without its user, password and query.
 
-    return {key: " ".join(map(clean, value.split())) for key, value in settings.items()}
+    People leave / # and @ unescaped in passwords, and paths hold @ too. So the login ends where a host's
+    name evidently begins, and otherwise at the last @ that does not open an npm scope.
+    """
+    scheme, separator, rest = url.partition("://")
+    starts = [0, *(found.end() for found in re.finditer(r"(?<!/)@", rest))]
+    start = next((start for start in starts if _EVIDENT_HOST.match(rest, start)), starts[-1])
+    return re.sub(r"[?#].*", "", scheme + separator + rest[start:])
+
+
+def _without_credentials(settings: Mapping[str, str]) -> dict[str, str]:
+    return {key: " ".join(map(bare_url, value.split())) for key, value in settings.items()}
 
 
 def _pip(home: Path) -> dict[str, str]:

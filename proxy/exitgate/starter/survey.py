@@ -16,9 +16,9 @@ from pathlib import Path
 from exitgate.policy.entries import HostEntry
 from exitgate.policy.hosts import parse_authority
 from exitgate.policy.readings import canonical, readings, spell
-from exitgate.sandbox.settings import settings_files
+from exitgate.sandbox.settings import bare_url, settings_files
 
-_URL = re.compile(r"(?i)(https?|ssh|git)://([^/?#]+)([^?#]*).*")
+_URL = re.compile(r"(?i)(https?|ssh|git)://([^/?#]+)(.*)")
 _SCP = re.compile(r"(?:[^@/]+@)?([^:/@]+\.[^:/@]+):(?!//)/?(.+)")
 _QUIET = {"COLUMNS": "1000", "LC_ALL": "C", "NO_COLOR": "1", "npm_config_update_notifier": "false"}
 
@@ -80,7 +80,7 @@ def _places(urls: Iterable[str]) -> list[Place]:
 
 def _place(url: str) -> Place | None:
     """None for what the gate does not carry, such as a directory, and for what cannot be read as a URL."""
-    found = _URL.fullmatch(re.sub(r"(?<=://).*(?<!/)@", "", url))
+    found = _URL.fullmatch(bare_url(url))
     if found is None:
         return None
     scheme, authority, path = found[1].lower(), found[2], found[3].rstrip("/")

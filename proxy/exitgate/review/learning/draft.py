@@ -11,6 +11,7 @@ from pathlib import Path
 from exitgate.policy.entries import HostEntry
 from exitgate.policy.hosts import Target
 from exitgate.policy.policy import Policy, Service
+from exitgate.policy.secrets import Injection
 from exitgate.review import wording
 from exitgate.review.learning.homes import Home, allows_all, is_wide
 from exitgate.review.learning.source import Part, Source
@@ -40,7 +41,9 @@ class Draft:
             return str
         here = os.path.realpath(self._file.parent)
         way = os.path.relpath(here, os.path.realpath(directory)) if directory else here
-        return str if way == "." else lambda text: f"{way}/{text}"
+        # A command's argument is a path only if it starts as one.
+        dotted = way if way.startswith(("/", "..")) else f"./{way}"
+        return str if way == "." else lambda text: f"{dotted if text.startswith('.') else way}/{text}"
 
     def write(self, learnt: Learnt, move: Mover) -> str:
         source = Source(self._text)
@@ -94,6 +97,9 @@ class Draft:
             "private": [str(network) for network in route.private],
             "encoded_slash": parent.literal_slash and "literal",
             "other_credentials": [rule.text for rule in parent.other_credentials if home.secrets],
+            "inject": {
+                h: text for h, text in parent.inject if set(Injection(h, text).secrets) <= home.secrets
+            },
             "expires": parent.expires.isoformat() if parent.expires else None,
         }
         return {key: value for key, value in fields.items() if value}
@@ -143,13 +149,26 @@ def _section(root: Part, name: str) -> dict[str, Part]:
     return section.entries() if (section := root.entries().get(name)) else {}
 
 
+def _sources(part: Part) -> Iterator[Part]:
+    """A secret's mapping, and every mapping inside it."""
+    yield part
+    for inner in part.entries().values():
+        if inner.target.kind == "map":
+            yield from _sources(inner)
+
+
 def _relative_paths(root: Part) -> Iterator[Part]:
     tokens = [client.entries()["token"] for client in _section(root, "clients").values()]
+    sources = [inner for secret in _section(root, "secrets").values() for inner in _sources(secret)]
     holders = {
         "include": [root],
-        "file": [*_section(root, "secrets").values(), *tokens],
-        "ca_file": list(_section(root, "services").values()),
+        "file": [*sources, *tokens],
+        "ca_file": [*sources, *_section(root, "services").values()],
     }
+    for program, *arguments in (own["command"].items() for s in sources if "command" in (own := s.entries())):
+        if "/" in program.text and not program.text.startswith(("/", "~")):
+            yield program
+        yield from (word for word in arguments if word.text.startswith(("./", "../")))
     values = (part.entries().get(key) for key, parts in holders.items() for part in parts)
     for item in (item for value in values if value for item in value.items()):
         if item.text not in ("", "null", "Null", "NULL") and not item.text.startswith(("/", "~")):

@@ -1,0 +1,74 @@
+"""Asking a token server. No redirect is followed, since the request carries a key."""
+
+import json
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from contextlib import closing
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from exitgate import __version__
+from exitgate.credentials.sources import MAX_DOCUMENT_BYTES, Unusable
+from exitgate.network.trust import system_roots
+from exitgate.policy.hosts import Host, is_loopback
+
+SECONDS = 15
+
+
+def post(
+    url: str, headers: Mapping[str, str], body: bytes, ca_file: Path | None
+) -> tuple[int, dict[str, Any]]:
+    """The status, and the answer's JSON object, which is empty if there is none."""
+    request = urllib.request.Request(url, body, {"User-Agent": f"exitgate/{__version__}", **headers})
+    try:
+        opener = urllib.request.OpenerDirector()
+        opener.add_handler(urllib.request.ProxyHandler(proxies(url)))
+        opener.add_handler(urllib.request.HTTPHandler())
+        opener.add_handler(urllib.request.HTTPSHandler(context=_context(ca_file)))
+        with closing(opener.open(request, timeout=SECONDS)) as answer:
+            status, content = answer.status, answer.read(MAX_DOCUMENT_BYTES)
+    except (OSError, HTTPException) as error:
+        raise unreachable(error) from None
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError):
+        document = None
+    return status, document if isinstance(document, dict) else {}
+
+
+def roots(ca_file: Path | None) -> str:
+    return str(ca_file or system_roots())
+
+
+def proxies(url: str) -> dict[str, str]:
+    """As HTTPS_PROXY and NO_PROXY say, which a `command` would follow too."""
+    host = urlsplit(url).hostname or ""
+    proxy = urllib.request.getproxies_environment().get("https")
+    return (
+        {"https": proxy}
+        if proxy and not is_loopback(Host(host)) and not urllib.request.proxy_bypass(host)
+        else {}
+    )
+
+
+def unreachable(error: BaseException) -> Unusable:
+    """In our own words: a library's may quote the request or the answer."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return Unusable("has a certificate that is not trusted for its name (see `ca_file`)")
+        if isinstance(cause, TimeoutError):
+            return Unusable(f"did not answer within {SECONDS:g} s")
+        if isinstance(cause, OSError) and cause.errno and not isinstance(cause, ssl.SSLError):
+            return Unusable(f"cannot be reached ({cause.strerror})")
+        cause = cause.__cause__ or cause.__context__
+    return Unusable(f"cannot be reached ({type(error).__name__})")
+
+
+def _context(ca_file: Path | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(roots(ca_file))
+    return context

@@ -1,0 +1,44 @@
+"""Putting the gate's AWS signature on a flow. A body is read only if the client declared no hash of it."""
+
+import asyncio
+import hashlib
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
+
+from exitgate.credentials.sigv4 import Signing
+from exitgate.credentials.sources import Secret
+from exitgate.engine.flow import Flow
+from exitgate.engine.messages import declared_length, end_to_end, without
+from exitgate.limits import MODEL_BODY_BYTES
+from exitgate.reasons import Reason, Refusal
+
+_SIGNER = "exitgate.credentials.signer"
+
+
+async def prepare(flow: Flow, signing: Signing) -> Signing:
+    """All that takes time."""
+    assert flow.request
+    if not hasattr(sys.modules.get(_SIGNER), "sign"):
+        await asyncio.to_thread(import_module, _SIGNER)
+    if signing.payload:
+        return signing
+    too_long = (declared_length(flow.request.headers.fields) or 0) > MODEL_BODY_BYTES
+    if too_long or (body := await flow.read_body(MODEL_BODY_BYTES)) is None:
+        why = (
+            "To be signed, a body with no X-Amz-Content-SHA256 is read whole, "
+            f"and this is over {MODEL_BODY_BYTES >> 20} MiB."
+        )
+        raise Refusal(Reason.TOO_LARGE, why)
+    return replace(signing, payload=(await asyncio.to_thread(hashlib.sha256, body)).hexdigest())
+
+
+def sign(flow: Flow, signing: Signing, values: Mapping[str, Secret]) -> None:
+    from exitgate.credentials import signer
+
+    request = flow.request
+    assert request
+    fields = request.headers.fields
+    made = signer.sign(signing, request.data.method, request.data.path, end_to_end(fields), values)
+    request.headers.fields = (*without(fields, {name.lower() for name, _ in made}), *made)
