@@ -1,48 +1,59 @@
 """Reads logs as a stream of records. A bad line is counted and reported, and spoils no other."""
 
 import json
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from pathlib import Path
-from typing import BinaryIO
 
 from exitgate.audit.records import VERSION, Record
-from exitgate.errors import UserError
-from exitgate.terminal import inert
+from exitgate.review.blocks import Block
+from exitgate.review.fields import fault
+from exitgate.review.logs import Logs
+from exitgate.review.wording import count
 
-STDIN = Path("-")
-MAX_LINE = 1 << 20
 MAX_REPORTS = 20
 # Quotes inside JSON strings are escaped, so text from a request cannot hold this.
 _RECORD_START = b'{"v":'
 
 
 class LogReader:
-    def __init__(self, paths: Iterable[Path], report: Callable[[str], None]) -> None:
+    def __init__(
+        self, logs: Logs | Iterable[Path], report: Callable[[str], None], *, typed: bool = False
+    ) -> None:
+        """With `typed`, a record whose fields are not of their types is a bad line too."""
+        self._typed = typed
+        self.logs = logs if isinstance(logs, Logs) else Logs(logs)
         self.bad_lines = 0
-        self._paths = list(paths)
+        self.reported: list[str] = []
         self._report = report
+        self._unnamed = 0
 
     def __iter__(self) -> Iterator[Record]:
-        for path in self._paths:
-            name = "standard input" if path == STDIN else inert(str(path))
-            try:
-                with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
-                    yield from self._records(name, file)
-            except OSError as error:
-                raise UserError(f"Cannot read the audit log {name}: {error.strerror}.") from None
+        for block in self.logs.read():
+            yield from self.records(block)
 
-    def _records(self, name: str, file: BinaryIO) -> Iterator[Record]:
-        for number, line in enumerate(_lines(file), 1):
-            if line is None:
-                self._bad(name, number, "longer than 1 MiB, so not an audit record")
-            elif not line.isspace():
-                record = _parse(line) or self._salvage(name, number, line)
-                if record and record["v"] > VERSION:
-                    self._bad(name, number, f"a record of format {record['v']}; upgrade exitgate to read it")
-                elif record:
-                    yield record
+    def records(self, block: Block) -> Iterator[Record]:
+        if block.fault:
+            self._bad(block.file, block.line, block.fault)
+        for number, line in enumerate(block.data.split(b"\n"), block.line):
+            if not line or line.isspace():
+                continue
+            record = _parse(line) or self._salvage(block.file, number, line)
+            if not record:
+                continue
+            if record["v"] > VERSION:
+                self._bad(
+                    block.file, number, f"a record of format {record['v']}; upgrade exitgate to read it"
+                )
+            elif self._typed and (what := fault(record)):
+                self._bad(block.file, number, what)
+            else:
+                yield record
+
+    def report_more(self) -> None:
+        """For a reader that never ends: counts the bad lines that were too many to name."""
+        if self._unnamed:
+            self._report(f"{count(self._unnamed, 'more line')} could not be read.")
+            self._unnamed = 0
 
     def _salvage(self, name: str, number: int, line: bytes) -> Record | None:
         """A gate may append just as another tears its line, and then the whole record follows the torn."""
@@ -54,23 +65,15 @@ class LogReader:
     def _bad(self, name: str, number: int, what: str) -> None:
         self.bad_lines += 1
         if self.bad_lines <= MAX_REPORTS:
-            self._report(f"{name}:{number}: {what}")
-
-
-def _lines(file: BinaryIO) -> Iterator[bytes | None]:
-    """None stands for a line that is too long to hold."""
-    while line := file.readline(MAX_LINE):
-        if len(line) < MAX_LINE or line.endswith(b"\n"):
-            yield line
-            continue
-        while line and not line.endswith(b"\n"):
-            line = file.readline(MAX_LINE)
-        yield None
+            self.reported.append(f"{name}:{number}: {what}")
+            self._report(self.reported[-1])
+        else:
+            self._unnamed += 1
 
 
 def _parse(line: bytes) -> Record | None:
     try:
-        record = json.loads(line)
+        record = json.loads(line.decode().removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return None
     if not isinstance(record, dict) or type(record.get("v")) is not int or record["v"] < 1:

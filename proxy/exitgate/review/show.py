@@ -6,18 +6,33 @@ import click
 
 from exitgate.audit.records import Record, forwarded
 from exitgate.review.exchanges import Exchange
-from exitgate.review.wording import duration, size, url, word, words
+from exitgate.review.wording import duration, moment, size, url, verdict, word, words
 from exitgate.terminal import inert
 
+CSV_COLUMNS = (
+    *("time", "id", "client", "verdict", "enforced", "reason", "method", "scheme", "host", "port", "path"),
+    *("query_keys", "service", "secrets", "status", "address", "bytes_sent", "bytes_received", "duration_ms"),
+    *(
+        "masked",
+        "error",
+        "response_time",
+        "response_reason",
+        "detail",
+        "operations",
+        "overrides",
+        "truncated",
+    ),
+    *("approval", "policy", "chain", "seq"),
+)
 _COLOURS = {"allow": "green", "deny": "red", "would-deny": "yellow"}
 
 
 def line(exchange: Exchange, *, colour: bool = False) -> str:
     request, response = exchange.request, exchange.response
     first = request or response or {}
-    verdict = _verdict(request) if request else "response"
-    label = click.style(verdict, fg=_COLOURS.get(verdict)) if colour else verdict
-    parts = [_time(first), label + " " * (5 - len(verdict))]
+    said = verdict(request) if request else "response"
+    label = click.style(said, fg=_COLOURS.get(said)) if colour else said
+    parts = [moment(first.get("time")), label + " " * (5 - len(said))]
     if request:
         parts.append(f"{word(request.get('method')):4} {url(request)}")
     if response:
@@ -26,16 +41,6 @@ def line(exchange: Exchange, *, colour: bool = False) -> str:
         parts.append("no response logged")
     parts.append(" ".join(_notes(request or {}, response or {})))
     return "  ".join(parts)
-
-
-def _time(record: Record) -> str:
-    whole, dot, _ = word(record.get("time")).partition(".")
-    return f"{whole}Z" if dot else whole
-
-
-def _verdict(request: Record) -> str:
-    verdict = word(request.get("verdict"))
-    return "would-deny" if verdict == "deny" and forwarded(request) else verdict
 
 
 def _outcome(response: Record) -> str:
@@ -52,6 +57,7 @@ def _notes(request: Record, response: Record) -> Iterator[str]:
         "service": request.get("service"),
         "secrets": ",".join(words(request.get("secrets"))),
         "overrides": ",".join(words(request.get("overrides"))),
+        "approval": request.get("approval"),
         "masked": response.get("masked"),
         "reason": ",".join(word(part["reason"]) for part in (request, response) if part.get("reason")),
         "id": (request or response).get("id"),

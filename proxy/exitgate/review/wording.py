@@ -1,6 +1,6 @@
 """Records' fields as text for people. Whatever a field holds, what comes out is inert."""
 
-from exitgate.audit.records import Record
+from exitgate.audit.records import Record, forwarded
 from exitgate.terminal import inert
 
 _DEFAULT_PORTS = (("http", 80), ("https", 443))
@@ -32,6 +32,17 @@ def url(request: Record, *, query: bool = True) -> str:
     if query and (keys := words(request.get("query_keys"))):
         text += "?" + "&".join(keys)
     return (text or "-") + ("..." if request.get("truncated") else "")
+
+
+def moment(time: object) -> str:
+    """A record's time, to the second."""
+    whole, dot, fraction = word(time).partition(".")
+    return whole + fraction.lstrip("0123456789") if dot else whole
+
+
+def verdict(request: Record) -> str:
+    said = word(request.get("verdict"))
+    return "would-deny" if said == "deny" and forwarded(request) else said
 
 
 def size(value: object) -> str:

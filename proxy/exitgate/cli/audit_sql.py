@@ -1,0 +1,61 @@
+"""`exitgate audit sql`: a query of the reviewer's own."""
+
+import json
+import sys
+from contextlib import closing
+from itertools import batched
+
+import click
+
+from exitgate.cli import audit_options
+from exitgate.cli.audit_options import Source
+from exitgate.cli.audit_reading import reader_of, reading, say
+from exitgate.review import sql as queries
+from exitgate.review.filters import Filter
+from exitgate.review.store import Store
+from exitgate.review.tables import aligned, cell, csv_writer, is_number
+
+_ALIGNED_TOGETHER = 10_000
+
+
+@click.command()
+@click.argument("query")
+@audit_options.as_json
+@audit_options.as_csv
+@audit_options.source
+def sql(query: str, source: Source, as_json: bool, as_csv: bool) -> None:
+    """Run a DuckDB query on the log.
+
+    The table `requests` has each request with its response, and `records` has every record. SHOW TABLES
+    and DESCRIBE requests tell the rest. Times are in UTC.
+
+    \b
+      exitgate audit sql "SELECT host, sum(bytes_sent) FROM requests GROUP BY host"
+    """
+    audit_options.one_format(as_json, as_csv)
+    reader = reader_of(source.logs(), Filter())
+    with closing(Store(reader)) as store:
+        queries.check(store, query)
+        with reading(reader):
+            store.refresh()
+        result = queries.run(store, query)
+        if as_csv:
+            write_row = csv_writer(sys.stdout, result.names)
+            for row in result.rows:
+                write_row(row)
+        elif as_json:
+            for row in result.rows:
+                print(json.dumps(queries.as_json(dict(zip(result.names, row, strict=True)))))
+        else:
+            _print_table(result)
+    sys.stdout.flush()
+
+
+def _print_table(result: queries.Result) -> None:
+    heading = [[cell(name) for name in result.names]]
+    for rows in batched(result.rows, _ALIGNED_TOGETHER):
+        numeric = {index for row in rows for index, value in enumerate(row) if is_number(value)}
+        print("\n".join(aligned([*heading, *([cell(value) for value in row] for row in rows)], numeric)))
+        heading = []
+    if heading:
+        say("The query gave no rows.")

@@ -1,0 +1,97 @@
+"""Cuts a log, plain or gzipped, into blocks of whole lines. Memory is bounded whatever the file holds."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BufferedIOBase, BufferedReader
+
+MAX_LINE = 1 << 20
+GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
+_TOO_LONG = "longer than 1 MiB, so not an audit record"
+_OTHER_FORMS = {
+    b"BZh9": "compressed with bzip2: decompress it first",
+    b"\xfd7zXZ": "compressed with xz: decompress it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: decompress it first",
+    b"\xff\xfe{\x00": "in UTF-16: save it as UTF-8",
+    b"\xfe\xff\x00{": "in UTF-16: save it as UTF-8",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    file: str
+    line: int
+    """The number of its first line."""
+    data: bytes = b""
+    lines: int = 0
+    fault: str | None = None
+    """Set, with no data, for a line that could not be taken out of the file."""
+
+
+@dataclass(slots=True)
+class Place:
+    """How far a file has been read, after decompression."""
+
+    offset: int = 0
+    line: int = 1
+
+
+def decompressed(file: BufferedReader) -> BufferedIOBase:
+    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+
+
+def blocks(name: str, stream: BufferedIOBase, place: Place, *, growing: bool = False) -> Iterator[Block]:
+    """Reads on from `place`, and moves it. In a `growing` file, a last line with no end is left for later."""
+    held, length = b"", 0
+    try:
+        for piece in _pieces(stream):
+            if not (place.offset or length) and (form := _other_form(piece)):
+                yield Block(name, 1, fault=f"the whole file is {form}")
+                return
+            start, end = piece.find(b"\n") + 1, piece.rfind(b"\n") + 1
+            if not end:
+                length += len(piece)
+                held = held + piece if length <= MAX_LINE else b""
+                continue
+            place.offset += length + end
+            if length + start > MAX_LINE:
+                yield Block(name, place.line, fault=_TOO_LONG)
+                place.line += 1
+                data = piece[start:end]
+            else:
+                data = held + memoryview(piece)[:end]
+            held, length, lines = piece[end:], len(piece) - end, data.count(b"\n")
+            place.line += lines
+            if data:
+                yield Block(name, place.line - lines, data, lines)
+    except GZIP_ERRORS as error:
+        if not growing:
+            what = "is cut short" if isinstance(error, EOFError) else "is damaged"
+            yield Block(name, place.line, fault=f"the gzip file {what}; whatever followed is lost")
+        return
+    if length and not growing:
+        place.offset += length
+        yield Block(name, place.line, held, 1) if held else Block(name, place.line, fault=_TOO_LONG)
+
+
+def _other_form(start: bytes) -> str | None:
+    return next((form for magic, form in _OTHER_FORMS.items() if start.startswith(magic)), None)
+
+
+def _pieces(stream: BufferedIOBase) -> Iterator[bytes]:
+    """`read` would wait on a pipe, and would drop what came before a fault in a gzip file."""
+    if not isinstance(stream, gzip.GzipFile):
+        yield from iter(lambda: stream.read1(MAX_LINE), b"")
+        return
+    gathered = bytearray()
+    try:
+        while piece := stream.read1(MAX_LINE - len(gathered)):
+            gathered += piece
+            if len(gathered) == MAX_LINE:
+                yield bytes(gathered)
+                gathered.clear()
+    except GZIP_ERRORS:
+        yield bytes(gathered)
+        raise
+    yield bytes(gathered)

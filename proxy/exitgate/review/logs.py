@@ -1,0 +1,155 @@
+"""The files under review, read once or again and again. Each pass gives only what is new.
+
+A file is known by its first line, which holds a chain's name and a number. So it is still known after it has
+been renamed, copied or compressed, and is new once it has been emptied.
+"""
+
+import os
+import stat
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from io import BufferedReader
+from pathlib import Path
+from typing import cast
+
+from exitgate.errors import UserError
+from exitgate.review.blocks import GZIP_ERRORS, Block, Place, blocks, decompressed
+from exitgate.review.rotation import rotated
+from exitgate.terminal import inert
+
+STDIN = Path("-")
+SETTLED_SECONDS = 2
+"""A last line that has had no end for this long is torn, and not on its way."""
+
+
+class Logs:
+    def __init__(self, paths: Iterable[Path], *, with_rotated: bool = False, live: bool = False) -> None:
+        self.paths = list({os.path.realpath(path): path for path in paths}.values())
+        self.on_progress: Callable[[int], None] | None = None
+        """Is told how many bytes on disk this pass has got through."""
+        self._with_rotated, self._live = with_rotated, live
+        self._began = time.time()
+        self._first_pass = True
+        self._done = 0
+        self._places: dict[tuple[bytes, int], Place] = {}
+        self._finished: set[tuple[int, ...]] = set()
+        self._held: dict[Path, BufferedReader] = {}
+
+    def files(self) -> list[Path]:
+        """Oldest first. A log that was named stands alone, but for what is rotated out of it from now on."""
+        found: list[Path] = []
+        for path in self.paths:
+            if self._with_rotated:
+                found += rotated(path)
+            elif not self._first_pass:
+                found += [old for old in rotated(path) if _modified(old) >= self._began]
+            if (self._first_pass and not self._with_rotated) or not _missing(path):
+                found.append(path)
+        return list(dict.fromkeys(found))
+
+    def size(self) -> int:
+        total = 0
+        for path in self.files():
+            with suppress(OSError):
+                total += path.stat().st_size
+        return total
+
+    def read(self) -> Iterator[Block]:
+        self._done = 0
+        twins: Counter[bytes] = Counter()
+        while self._held:
+            path, file = self._held.popitem()
+            # It may have been deleted since the last pass, or moved to a name that tells nothing.
+            with file:
+                yield from self._read(path, file, Counter())
+        for path in self._listed():
+            try:
+                yield from self._open(path, twins)
+            except OSError as error:
+                if self._first_pass or not isinstance(error, FileNotFoundError):
+                    raise _unreadable(path, error) from None
+        self._first_pass = False
+
+    def close(self) -> None:
+        for file in self._held.values():
+            file.close()
+
+    def _listed(self) -> Iterator[Path]:
+        """A log that is rotated while older files are being read is not missed."""
+        files = self.files()
+        yield from files[:-1]
+        if self._with_rotated:
+            yield from (path for path in self.files() if path not in files[:-1])
+        else:
+            yield from files[-1:]
+
+    def _open(self, path: Path, twins: Counter[bytes]) -> Iterator[Block]:
+        if path == STDIN:
+            stdin = cast(BufferedReader, sys.stdin.buffer)
+            stream = decompressed(stdin if hasattr(stdin, "peek") else BufferedReader(stdin))
+            yield from blocks("standard input", stream, Place())
+            return
+        with ExitStack() as stack:
+            file = stack.enter_context(path.open("rb"))
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                yield from blocks(inert(str(path)), decompressed(file), Place())
+                return
+            yield from self._read(path, file, twins)
+            if self._live and path in self.paths:
+                self._held[path] = file
+                stack.pop_all()
+
+    def _read(self, path: Path, held: BufferedReader, twins: Counter[bytes]) -> Iterator[Block]:
+        status = os.fstat(held.fileno())
+        version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+        if version in self._finished:
+            return
+        growing = self._live and abs(time.time() - status.st_mtime) < SETTLED_SECONDS
+        # A buffer of its own, since an earlier one may hold what has been overwritten.
+        os.lseek(held.fileno(), 0, os.SEEK_SET)
+        with open(held.fileno(), "rb", closefd=False) as file:
+            stream, first, place = decompressed(file), b"", Place()
+            with suppress(*GZIP_ERRORS):
+                first = stream.readline(1024)
+            if growing and len(first) < 1024 and not first.endswith(b"\n"):
+                return
+            if first:
+                place = self._place(first.rstrip(), twins)
+            with suppress(*GZIP_ERRORS):
+                stream.seek(place.offset)
+            for block in blocks(inert(str(path)), stream, place, growing=growing):
+                yield block
+                if self.on_progress:
+                    self.on_progress(self._done + file.tell())
+        self._done += status.st_size
+        if not growing:
+            self._finished.add(version)
+
+    def _place(self, first_line: bytes, twins: Counter[bytes]) -> Place:
+        """Files that began alike from the start are read apart. One that comes later is a copy."""
+        key = (first_line, twins[first_line])
+        twins[first_line] += 1
+        if not self._first_pass and key not in self._places:
+            key = (first_line, 0)
+        return self._places.setdefault(key, Place())
+
+
+def _modified(path: Path) -> float:
+    with suppress(FileNotFoundError):
+        return path.stat().st_mtime
+    return 0
+
+
+def _missing(path: Path) -> bool:
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError) and path != STDIN
+    return False
+
+
+def _unreadable(path: Path, error: OSError) -> UserError:
+    return UserError(f"Cannot read the audit log {inert(str(path))}: {error.strerror}.")

@@ -1,0 +1,82 @@
+"""The policy lines that would allow a group of denied requests: those of each denial's reply, merged."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+
+from exitgate.audit.records import Record
+from exitgate.policy.advice import mend
+from exitgate.policy.decide import decide
+from exitgate.policy.load import load_policy
+from exitgate.policy.policy import Policy
+from exitgate.policy.request import Request
+from exitgate.reasons import Reason
+from exitgate.review import logged
+
+_ALLOW = re.compile(r"^    allow: \[(.*)\]$", re.MULTILINE)
+_RULE = re.compile(r'"(?:[^"\\]|\\.)*"|\w+')
+_REDACTED = re.compile(r"\{[A-Za-z_]\w*\}")
+_RULES = "    allow: []"
+
+
+def allowing(examples: Iterable[Record], policy: Policy | None) -> str:
+    """Without a policy, the lines rest on what the records say of it."""
+    rules: dict[str, list[str]] = {}
+    clients: dict[str, None] = {}
+    for record in _each_client(examples):
+        service, _, client = _lines(record, policy).removeprefix("services:\n").partition("\nclients:\n")
+        if service:
+            found = _ALLOW.search(service)
+            frame = _ALLOW.sub(_RULES, service.rstrip("\n")) + "\n"
+            rules.setdefault(frame, []).extend(_RULE.findall(found[1]) if found else ())
+            clients[client] = None
+    services = "".join(
+        frame.replace(_RULES, f"    allow: [{', '.join(dict.fromkeys(own))}]") for frame, own in rules.items()
+    )
+    parts = {"services": services, "clients": "".join(clients)}
+    return "".join(f"{key}:\n{lines}" for key, lines in parts.items() if lines)
+
+
+def settled(examples: Iterable[Record], policy: Policy) -> bool:
+    """Whether the policy no longer denies any of these, which an earlier one did."""
+    requests = [_request(r) if logged.verdict_of(r) == "deny" else None for r in _each_client(examples)]
+    return all(request and decide(policy, request).reason is None for request in requests)
+
+
+@cache
+def _no_policy() -> Policy:
+    return load_policy(None)
+
+
+def _each_client(examples: Iterable[Record]) -> Iterator[Record]:
+    return (example | {"client": client} for example in examples for client in example["clients"] or [None])
+
+
+def _request(record: Record) -> Request | None:
+    request = logged.request_of(record)
+    if not request or logged.path_is_cut(record) or _REDACTED.search(request.path):
+        return None
+    return replace(request, time=time.time())
+
+
+def _lines(record: Record, policy: Policy | None) -> str:
+    if record["reason"] not in logged.UNLISTED or not (request := _request(record)):
+        return ""
+    if len(request.operations) != len(record["operations"]):
+        return ""
+    if policy:
+        return mend(policy, request, decide(policy, request))
+    empty = _no_policy()
+    lines = mend(empty, request, replace(decide(empty, request), at_issue=request.operations))
+    if not (allow := _ALLOW.search(lines)):
+        return ""
+    if record["reason"] == Reason.REQUEST_NOT_ALLOWED and record["service"]:
+        name = json.dumps(record["service"])
+        return f"services:\n  {name}:  # add to this service, for all of its hosts\n{allow[0]}\n"
+    if request.client not in (None, "default"):
+        name = lines.splitlines()[1].strip(" :")
+        lines += f"clients:\n  {json.dumps(request.client)}:  # add to this client\n    services: [{name}]\n"
+    return lines

@@ -1,0 +1,49 @@
+"""What a summary's rows say, in the same words for the terminal and the page. All of it is inert."""
+
+from exitgate.approvals.duration import spell_duration
+from exitgate.audit.records import Record
+from exitgate.review.wording import origin, word, words
+from exitgate.terminal import inert
+
+_HASH_SHOWN = 12
+
+
+def place(row: Record) -> str:
+    return origin(row).removeprefix("https://") or "(no host)"
+
+
+def attempt(example: Record) -> str:
+    text = f"{word(example['method'])} {word(example['path'] or '')}" + (
+        "..." if example["truncated"] else ""
+    )
+    return text + (f" ({inert(', '.join(example['operations']))})" if example["operations"] else "")
+
+
+def unlisted(denial: Record) -> int:
+    """How many of a group's requests are not among its examples."""
+    return int(denial["requests"] - sum(example["requests"] for example in denial["examples"]))
+
+
+def clients(denial: Record, shown: int = 3) -> str:
+    names = [name for name in words(denial["clients"]) if name != "default"]
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
+def lines(text: str) -> list[str]:
+    return [inert(line) for line in text.rstrip("\n").split("\n")]
+
+
+def answer(approval: Record) -> str:
+    text = word(approval["outcome"])
+    if approval["seconds"]:
+        text += f" for {spell_duration(approval['seconds'])}"
+    if approval["by"]:
+        text += f" by {word(approval['by'])}"
+    return text + (f" ({word(approval['via'])})" if approval["via"] else "")
+
+
+def change(row: Record) -> str:
+    now, before = (word(row[name])[:_HASH_SHOWN] for name in ("policy", "previous"))
+    if row["outcome"] == "rejected":
+        return f"kept {now}: {inert(' '.join((row['error'] or '').split()))}"
+    return f"{before} to {now}"

@@ -1,0 +1,106 @@
+"""Logs as a DuckDB database that lives as long as the command. It reaches no network and no other file."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+
+from exitgate.audit.records import timestamp
+from exitgate.errors import UserError
+from exitgate.review import fields
+from exitgate.review.loading import Loader
+from exitgate.review.reader import LogReader
+from exitgate.terminal import inert
+
+type Row = dict[str, Any]
+
+MEMORY = "600MB"
+"""Beyond this, DuckDB moves data to the temporary directory."""
+_REQUEST = """time id client method scheme host port path query_keys verdict enforced reason detail service
+    secrets operations overrides truncated approval policy chain seq"""
+_RESPONSE = "status address bytes_sent bytes_received duration_ms masked error"
+_VIEWS = {
+    "attempts": ("request", _REQUEST),
+    "responses": ("response", f"time id {_RESPONSE} reason chain seq"),
+    "lookups": ("lookup", "time id host chain seq"),
+    "approvals": ("approval", "time id outcome by via seconds waited_ms body_sha256 chain seq"),
+    "policies": ("policy", "time outcome policy previous error chain seq"),
+    "starts": ("start", "time version policy report_only chain seq"),
+}
+
+
+class Store:
+    def __init__(self, reader: LogReader, columns: Collection[str] = tuple(fields.FIELDS)) -> None:
+        self.reader = reader
+        self._directory = TemporaryDirectory(prefix="exitgate-review-")
+        self.database = _connect(Path(self._directory.name))
+        self._loader = Loader(self.database, Path(self._directory.name), columns)
+        for name, query in _views(columns):
+            self.database.execute(f"CREATE VIEW {name} AS {query}")
+
+    def refresh(self) -> bool:
+        """Takes in what the logs have gained, and says whether there was anything."""
+        try:
+            return self._loader.load(self.reader)
+        except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise UserError(f"Cannot load the log: {inert(str(error))}. Is there room in $TMPDIR?") from None
+
+    def rows(self, query: str, parameters: Mapping[str, object] | None = None) -> list[Row]:
+        result = self.database.execute(query, parameters)
+        names = [column[0] for column in result.description]
+        return [dict(zip(names, map(plain, row), strict=True)) for row in result.fetchall()]
+
+    def close(self) -> None:
+        self.database.close()
+        self._directory.cleanup()
+
+
+def plain(value: Any) -> Any:
+    """Times are written as the log writes them."""
+    if isinstance(value, datetime):
+        return timestamp(value if value.tzinfo else value.replace(tzinfo=UTC))
+    return value
+
+
+def _connect(directory: Path) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "preserve_insertion_order": True,
+            "memory_limit": MEMORY,
+            "threads": min(4, os.cpu_count() or 1),
+            "temp_directory": str(directory / "spill"),
+        }
+    )
+    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    database.execute("SET allowed_directories = ?", [[str(directory)]])
+    database.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return database
+
+
+def _views(columns: Collection[str]) -> Iterator[tuple[str, str]]:
+    def select(names: Collection[str]) -> str:
+        return ", ".join(_column(name) for name in names if name in columns)
+
+    yield "records", f"SELECT {select(fields.FIELDS)} FROM loaded"
+    for view, (event, names) in _VIEWS.items():
+        yield view, f"SELECT {select(names.split())}, exchange FROM loaded WHERE event = '{event}'"
+    answer = ", ".join(f"s.{name}" for name in _RESPONSE.split() if name in columns)
+    yield (
+        "requests",
+        f"""SELECT a.* EXCLUDE (exchange), {answer},
+            s.time AS response_time, s.reason AS response_reason, exchange
+        FROM attempts a LEFT JOIN responses s USING (exchange)""",
+    )
+
+
+def _column(name: str) -> str:
+    if fields.FIELDS[name] is fields.TEXTS:
+        return f"""from_json(coalesce("{name}", '[]'), '["VARCHAR"]') AS "{name}\""""
+    return f'"{name}"'
