@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-COMMANDS = ("show", "summary", "verify", "sql", "schema")
+COMMANDS = ("show", "summary", "verify", "sql", "report", "ui", "schema")
 
 
 class Commands(click.Group):

@@ -20,6 +20,14 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 as_csv = click.option(
     "--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet."
 )
+top = click.option(
+    "--top",
+    type=click.IntRange(1, 10**9),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="How many rows each list has. Secrets are always listed in full.",
+)
 policy = options.policy(required=False)
 
 # Filters have no EXITGATE_* variables: one left in a shell would hide requests from a review.
@@ -59,12 +67,6 @@ class Source:
     @property
     def paths(self) -> tuple[Path, ...]:
         return self.named or (self.audit or self.state / AUDIT_NAME,)
-
-    @property
-    def witness(self) -> Path | None:
-        """The state directory, if it is known to be that of these logs."""
-        ours = self.state_given or not (self.named or self.audit)
-        return self.state if ours and self.state.is_dir() else None
 
     def logs(self, *, live: bool = False) -> Logs:
         if live and any(path == STDIN or (path.exists() and not path.is_file()) for path in self.paths):

@@ -20,14 +20,7 @@ from exitgate.review.summary_text import summary_lines
 
 @click.command()
 @audit_options.filters
-@click.option(
-    "--top",
-    type=click.IntRange(1, 10**9),
-    default=10,
-    show_default=True,
-    metavar="N",
-    help="How many rows each list has. Secrets are always listed in full.",
-)
+@audit_options.top
 @audit_options.policy
 @audit_options.as_json
 @audit_options.source

@@ -34,7 +34,7 @@ class Filter:
     since: datetime | None = None
     until: datetime | None = None
     wanted: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    zone: tzinfo = UTC
+    zone: tzinfo | None = None
     """The one in which the times were typed."""
 
     @classmethod

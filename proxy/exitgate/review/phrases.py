@@ -2,7 +2,7 @@
 
 from exitgate.approvals.duration import spell_duration
 from exitgate.audit.records import Record
-from exitgate.review.wording import origin, word, words
+from exitgate.review.wording import origin, url, word, words
 from exitgate.terminal import inert
 
 _HASH_SHOWN = 12
@@ -10,6 +10,11 @@ _HASH_SHOWN = 12
 
 def place(row: Record) -> str:
     return origin(row).removeprefix("https://") or "(no host)"
+
+
+def path(row: Record) -> str:
+    """What follows the place in a URL."""
+    return url(row).removeprefix(origin(row)).removeprefix("-")
 
 
 def attempt(example: Record) -> str:

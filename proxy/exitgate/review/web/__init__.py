@@ -1,0 +1,1 @@
+"""The page: as one file for a ticket, and served live."""

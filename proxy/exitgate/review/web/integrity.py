@@ -1,0 +1,90 @@
+"""The log's integrity, from `audit verify` itself, so that the page can never say anything else.
+
+It runs in a process of its own, since a long log keeps a core busy for many seconds.
+"""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from exitgate.audit.records import timestamp
+
+_REST_SECONDS = 5
+_STALE_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Integrity:
+    state: Literal["checking", "unchecked", "broken", "partial", "intact"]
+    report: dict[str, Any] | None = None
+    why: str = ""
+    time: str | None = None
+
+
+class Verifier:
+    def __init__(self, arguments: Sequence[str]) -> None:
+        # -P, because the working directory may be one that a sandbox has written to.
+        self._command = [sys.executable, "-P", "-m", "exitgate", "audit", "verify", "--json", *arguments]
+        self._process: subprocess.Popen[str] | None = None
+
+    def check(self, on_line: Callable[[str], object] = len) -> Integrity:
+        """`on_line` is given what the command says of its progress."""
+        now, said = timestamp(datetime.now(UTC)), ["It gave no result."]
+        with subprocess.Popen(
+            self._command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as self._process:
+            for line in self._process.stdout or ():
+                if not line.startswith("{"):
+                    on_line(line.rstrip())
+                said.append(line.rstrip())
+        try:
+            report = json.loads(said[-1])
+        except ValueError:
+            return Integrity("unchecked", why=said[-1], time=now)
+        if not report["intact"]:
+            return Integrity("broken", report, time=now)
+        return Integrity("partial" if report["unproved"] else "intact", report, time=now)
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+
+
+class Watch:
+    """The latest result, renewed while somebody looks. It rests for longer than it works."""
+
+    def __init__(self, verifier: Verifier) -> None:
+        self._verifier = verifier
+        self._latest = Integrity("checking")
+        self._running = threading.Lock()
+        self._not_before = self._stale_at = 0.0
+        self._version: object = None
+
+    def latest(self, version: object) -> Integrity:
+        """`version` changes when the files do."""
+        now = time.monotonic()
+        due = now >= self._not_before and (version != self._version or now >= self._stale_at)
+        if due and self._running.acquire(blocking=False):
+            self._version = version
+            threading.Thread(target=self._renew, daemon=True).start()
+        return self._latest
+
+    def _renew(self) -> None:
+        began = time.monotonic()
+        try:
+            self._latest = self._verifier.check()
+        finally:
+            now = time.monotonic()
+            self._not_before = now + max(_REST_SECONDS, 4 * (now - began))
+            self._stale_at = now + _STALE_SECONDS
+            self._running.release()
