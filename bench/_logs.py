@@ -39,7 +39,9 @@ def write_log(
     for number, gate in enumerate(gates):
         start = {"version": __version__, "pid": 100 + number, "policy": POLICY, "report_only": False}
         head = HeadFile(state.directory, gate.chain, gate.destination)
-        gate.start(start | {"listen": [f"127.0.0.1:{8080 + number}"]}, signer, head)
+        gate.start(
+            start | {"listen": [f"127.0.0.1:{8080 + number}"], "state": str(state.directory)}, signer, head
+        )
     for number in range(requests):
         now += step
         if (now - sealed).total_seconds() >= SEAL_SECONDS:

@@ -19,7 +19,6 @@ from tests.support.gate import InProcessGate, eventually, exchange
 
 def test_gates_that_rotate_one_file_at_once_lose_nothing_and_verify_meanwhile(site):
     gates = [site.start(rotate_bytes=20_000) for _ in range(3)]
-    site.log.chmod(0o640)
 
     def write(gate):
         for _ in range(1000):
@@ -34,7 +33,6 @@ def test_gates_that_rotate_one_file_at_once_lose_nothing_and_verify_meanwhile(si
     assert (report.findings, report.unproved, report.records) == ([], [], 3 * 1003)
     assert len(report.files) > 5
     assert all(file.stat().st_size >= 20_000 for file in rotated_files(site.log))
-    assert site.log.stat().st_mode & 0o777 == 0o640
 
 
 def test_an_outside_logrotate_breaks_no_chain(site):
@@ -58,6 +56,13 @@ def test_a_log_that_a_sandbox_holds_is_rotated_only_afterwards(site, keep):
         assert rotated_files(site.log) == []
     gate.write("request", {})
     assert len(rotated_files(site.log)) == 1
+
+
+def test_a_shippers_group_can_read_the_next_file_too(site, keep):
+    gate = keep(site.start(rotate_bytes=1000))
+    site.log.chmod(0o640)
+    site.work(gate)
+    assert rotated_files(site.log) and site.log.stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")

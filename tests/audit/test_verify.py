@@ -129,6 +129,18 @@ def test_a_log_in_its_state_directory_is_checked_against_the_heads_there(site):
     assert first(site) == ("cut", 11, 10)
 
 
+def test_a_cut_copy_is_found_through_the_state_directory_that_its_start_names(site, start_gate, tmp_path):
+    gate, copy = start_gate({}), tmp_path / "copy"
+    shutil.copy(gate.log, copy)
+    gate.curl("https://unlisted.test/")
+    assert [chain["status"] for chain in report(copy)["chains"]] == ["open"]
+    gate.close()
+    assert [finding["kind"] for finding in report(copy)["findings"]] == ["cut"]
+    shutil.copy(gate.log, copy)
+    found = report(copy)
+    assert (found["intact"], found["key_trusted"], len(found["unproved"])) == (True, False, 2)
+
+
 @pytest.mark.parametrize("killed", [True, False])
 def test_an_unsealed_end_can_be_neither_edited_nor_extended(site, keep, killed):
     gate = keep(site.start())

@@ -132,7 +132,8 @@ class ChainCheck:
             yield self._finding("forged", seq + 1, Place(stopped.file, stopped.stop[1]), what)
         elif head and last.seq < head.seq:
             what = f"the chain ends here, but the gate also wrote {span(last.seq + 1, head.seq)}"
-            power = ". It never stopped, so a power cut could also have done this"
+            what += ". The end was cut off, or a later file was left out"
+            power = ". The gate never stopped, so a power cut could also have done this"
             yield self._finding("cut", last.seq + 1, last.ends, what + power * (head.gate == "crashed"))
         elif last.final and not (head or self._later):
             what = "the chain ends here, but this seal announces a stop record"

@@ -48,6 +48,8 @@ class Report:
     """Sentences on what could not be checked."""
     notes: list[str]
     """Sentences on what is no fault: crashes, torn lines, retired records."""
+    key_trusted: bool = False
+    """False if the seals were checked only against the key that the log itself names."""
 
     @property
     def intact(self) -> bool:

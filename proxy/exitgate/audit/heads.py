@@ -77,13 +77,18 @@ def read_heads(state: Path) -> dict[str, Head]:
     heads: list[Head | None] = []
     try:
         with suppress(FileNotFoundError):
-            heads += [_own_head(path) for path in directory.iterdir() if path.suffix == ".head"]
+            heads += [_own_head(path) for path in directory.iterdir() if _is_head(path)]
             # Last, so that a gate which stops meanwhile is in one place or the other.
-            with (directory / _STOPPED).open("rb") as lines:
-                heads += [_parse(line, "stopped") for line in lines]
+            if (stopped := directory / _STOPPED).is_file():
+                with stopped.open("rb") as lines:
+                    heads += [_parse(line, "stopped") for line in lines]
     except OSError as error:
         raise UserError(f"Cannot read {inert(str(error.filename or directory))}: {error.strerror}.") from None
     return {head.chain: head for head in heads if head}
+
+
+def _is_head(path: Path) -> bool:
+    return path.suffix == ".head" and path.is_file()
 
 
 def _own_head(path: Path) -> Head | None:
@@ -104,7 +109,7 @@ def _parse(line: bytes, gate: Literal["running", "stopped", "crashed"]) -> Head 
     """None for what a full disk or a gate killed at its very start has left."""
     try:
         fields = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     if not isinstance(fields, dict) or any(type(fields.get(k)) is not kind for k, kind in _SHAPE.items()):
         return None

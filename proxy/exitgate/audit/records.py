@@ -23,6 +23,7 @@ class StartRecord(TypedDict):
     policy: str
     report_only: bool
     listen: list[str]
+    state: str
 
 
 class Signed(TypedDict):

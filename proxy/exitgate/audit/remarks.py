@@ -29,7 +29,7 @@ def unproved(
             "as happens when it is read-only or another gate's."
         )
     if unvouched:
-        yield f"That a gate wrote the last {count(unvouched, 'record')}, which no seal covers."
+        yield f"That a gate wrote {count(unvouched, 'record')} after the last seal."
 
 
 def notes(chains: Sequence[Chain], scan: Scan, *, retired: int, elsewhere: int) -> Iterator[str]:

@@ -39,21 +39,25 @@ def verify(
     Records from before `since` may be absent. Raises UserError if a file cannot be read.
     """
     witness = state or heads_from
-    heads = read_heads(witness) if witness else {}
     trusted = {*keys, *(_keys_of(state) if state else ())}
-    named = {str(name) for log in logs for name in (_real(log), original(_real(log)))}
+    named = {str(name) for log in map(_real, logs) for name in (log, original(log) if state else log)}
+    heads = read_heads(witness) if witness else {}
+    # Unless the state was asked for, a copy is not held to what was written after it was taken.
+    only_ends = not state and not any(head.log in named for head in heads.values())
+    running = {head.chain for head in heads.values() if head.gate == "running" and only_ends}
+    heads = {name: head for name, head in heads.items() if name not in running}
     scan = Scan()
     files = _read(scan, logs, progress, may_be_gone=any(head.log in named for head in heads.values()))
     if state and scan.stretches and not trusted:
         raise UserError(f"{inert(str(state))} holds no seal.pub. Is it the state directory of these gates?")
 
     cutoff = timestamp(since) if since else None
-    later = read_heads(witness) if witness else {}
+    later = {n: head for n, head in read_heads(witness).items() if n not in running} if witness else {}
     checks = [
         ChainCheck(name, stretches, (heads.get(name), later.get(name)), trusted, cutoff)
         for name, stretches in scan.stretches.items()
     ]
-    absent = [head for head in heads.values() if head.chain not in scan.stretches]
+    absent = [head for head in heads.values() if head.chain not in scan.stretches and not only_ends]
     # One state directory may serve several logs, and these files may be copies under other names.
     ours = {head.log for head in heads.values() if head.log in named or head.chain in scan.stretches}
     expected = [head for head in absent if head.log in ours or not ours]
@@ -70,8 +74,9 @@ def verify(
         files,
         chains,
         findings[:MAX_FINDINGS],
-        list(remarks.unproved(chains, later, unvouched, keys_known=bool(trusted), witnessed=bool(witness))),
+        list(remarks.unproved(chains, later, unvouched, keys_known=bool(trusted), witnessed=not only_ends)),
         list(remarks.notes(chains, scan, retired=retired, elsewhere=len(absent) - len(expected))),
+        key_trusted=bool(trusted),
     )
 
 

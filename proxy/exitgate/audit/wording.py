@@ -21,7 +21,8 @@ def lines(report: Report) -> Iterator[str]:
     files = report.files[0] if len(report.files) == 1 else count(len(report.files), "file")
     yield f"Read {count(report.records, 'record')} of {chains} in {files}."
     if report.intact and report.records:
-        yield "Proved: up to each chain's last seal, no record was edited, removed, reordered or added."
+        proved = "Proved" if report.key_trusted else "Proved, if the key is the gate's"
+        yield f"{proved}: no record up to a chain's last seal was edited, removed, reordered or added."
         if not report.unproved:
             yield "Proved: the seals are by a trusted key, no end was cut off, and no chain is missing."
     if report.intact:

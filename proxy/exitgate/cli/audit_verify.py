@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,8 @@ import click
 from click.core import ParameterSource
 
 from exitgate.audit.heads import read_heads
-from exitgate.audit.rotated import original, rotated_files
+from exitgate.audit.rotated import rotated_files
+from exitgate.audit.witness import find_heads, has_written
 from exitgate.audit.wording import lines
 from exitgate.cli import options
 from exitgate.errors import UserError
@@ -76,12 +77,11 @@ def verify(
     if named and not os.path.isdir(state_dir):  # noqa: PTH112 (Path's raises where the user may not look)
         raise UserError(f"There is no state directory at {inert(str(state_dir))}.")
     paths = logs or (audit_file or _own_log(state_dir),)
-    state = state_dir if named or not (logs or audit_file) or _knows(state_dir, paths) else None
-    # Whoever could write the log could have put keys beside it, so only heads are taken from there.
-    beside = paths[0].parent if not state and _knows(paths[0].parent, paths) else None
+    state = state_dir if named or not (logs or audit_file) or has_written(state_dir, paths) else None
+    found = None if state else find_heads(paths)
     keys = {key for file in key_files for key in seals.read_keys(file)}
     with _progress() as progress:
-        report = verify_logs(paths, state, keys=keys, heads_from=beside, since=since, progress=progress)
+        report = verify_logs(paths, state, keys=keys, heads_from=found, since=since, progress=progress)
     if as_json:
         click.echo(json.dumps({"intact": report.intact, "records": report.records, **asdict(report)}))
     else:
@@ -92,22 +92,13 @@ def verify(
 def _own_log(state: Path) -> Path:
     """The default log, or else the one file that this directory's gates have written to."""
     log = state / AUDIT_NAME
-    if os.path.lexists(log) or rotated_files(log) or _knows(state, [log]):
+    if os.path.lexists(log) or rotated_files(log) or has_written(state, [log]):
         return log
     others = sorted({head.log for head in read_heads(state).values()} - {"-"})
     if len(others) == 1:
         return Path(others[0])
     hint = f" Name one of: {', '.join(others[:10])}" if others else ""
     raise UserError(inert(f"There is no audit log at {log}.{hint}"))
-
-
-def _knows(directory: Path, logs: Sequence[Path]) -> bool:
-    """Whether a gate with this state directory wrote to one of the logs."""
-    real = [Path(os.path.realpath(log)) for log in logs]
-    names = {str(name) for log in real for name in (log, original(log))}
-    with suppress(UserError):
-        return any(head.log in names for head in read_heads(directory).values())
-    return False
 
 
 @contextmanager

@@ -5,6 +5,7 @@ Every label's values are fixed by us or by the policy. None is text from a reque
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 from prometheus_client.core import CounterMetricFamily
+from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.registry import Collector
 
 from exitgate import __version__
@@ -16,6 +17,7 @@ _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 
 class Metrics:
     def __init__(self, audit: AuditLog) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
 
         def counter(name: str, text: str, *labels: str) -> Counter:

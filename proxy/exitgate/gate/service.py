@@ -61,6 +61,7 @@ def _start_record(setup: Setup, proxy: Sequence[socket.socket]) -> StartRecord:
         "policy": setup.policy.hash,
         "report_only": setup.report_only,
         "listen": [describe(sock) for sock in proxy],
+        "state": str(setup.state.directory),
     }
 
 

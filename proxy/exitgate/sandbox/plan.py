@@ -23,10 +23,11 @@ from exitgate.sandbox.paths import (
     working_directory,
 )
 from exitgate.sandbox.repository import Git, protect_repositories
-from exitgate.sandbox.settings import NPMRC, settings_files
+from exitgate.sandbox.settings import NPMRC, beside_an_images, settings_files
 from exitgate.sandbox.trust import trust_files
 
 _NEVER_MOUNTED = ("/", "/proc", "/dev", "/run", "/etc")
+_OTHER_HOME = Path("/home/sandbox")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,9 @@ class Wishes:
     write: Sequence[Path] = ()
     hide: Sequence[Path] = ()
     home: Path | None = None
+    image: str | None = None
+    """With one, the sandbox is a container of that image."""
+    relay_image: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +62,11 @@ def plan(
 
     `path` is the command's PATH, if not the user's. `cleanup` must outlast the sandbox.
     """
+    if wishes.image is not None:
+        return _plan_container(wishes, guarded, cleanup)
     layout = Layout(_workdir())
     system.show_system(layout)
-    home = _mount_wishes(layout, wishes)
+    home = _mount_wishes(layout, wishes, _users_home())
     _follow_shells_spelling(layout)
     path = path or os.pathsep.join(map(str, [programs.OWN_BIN, *search_path()]))
     installed = programs.Programs(layout)
@@ -68,6 +74,30 @@ def plan(
     installed.show_command(wishes.command[0], path)
     own_code = installed.show_exitgate()
 
+    settings = _protect(layout, wishes, guarded, own_code, cleanup)
+    trust = trust_files(guarded.ca, installed.prefixes, guarded.state)
+    for file, content in (system.made_up_files(home) | settings | trust).items():
+        layout.put(file, content)
+    variables = {"PATH": path, "HOME": str(home)}
+    if settings[NPMRC]:
+        variables["NPM_CONFIG_GLOBALCONFIG"] = str(NPMRC)
+    return layout, variables | (installed.variables if home != _users_home() else {})
+
+
+def _plan_container(wishes: Wishes, guarded: Guarded, cleanup: ExitStack) -> tuple[Layout, dict[str, str]]:
+    """The image brings the system, and keeps its own settings where the user has none."""
+    layout = Layout(_workdir())
+    home = _mount_wishes(layout, wishes, _OTHER_HOME)
+    own_code = programs.Programs(Layout(layout.workdir)).show_exitgate()
+    files, variables = beside_an_images(_protect(layout, wishes, guarded, own_code, cleanup))
+    layout.files |= files
+    return layout, {"HOME": str(home), "USER": "sandbox", **variables}
+
+
+def _protect(
+    layout: Layout, wishes: Wishes, guarded: Guarded, own_code: Sequence[Path], cleanup: ExitStack
+) -> dict[Path, bytes]:
+    """Narrows the layout to keep what is the gate's. Gives the tools' settings that go with it."""
     git = Git(host_program("git", layout.writable))
     named = [place.resolve() for place in wishes.write]
     git_parts = protect_repositories(layout, git, named, cleanup)
@@ -79,14 +109,7 @@ def plan(
 
     git_settings = {setting.key: setting.value for setting in git.settings()}
     ignored = _hidden_in_workdir(layout)
-    settings = settings_files(git_settings, _users_home(), guarded.secret_in, ignored, guarded.git_logins)
-    trust = trust_files(guarded.ca, installed.prefixes, guarded.state)
-    for file, content in (system.made_up_files(home) | settings | trust).items():
-        layout.put(file, content)
-    variables = {"PATH": path, "HOME": str(home)}
-    if settings[NPMRC]:
-        variables["NPM_CONFIG_GLOBALCONFIG"] = str(NPMRC)
-    return layout, variables | (installed.variables if home != _users_home() else {})
+    return settings_files(git_settings, _users_home(), guarded.secret_in, ignored, guarded.git_logins)
 
 
 def _workdir() -> Path:
@@ -116,16 +139,15 @@ def _users_home() -> Path:
     return Path(os.path.expanduser("~"))  # noqa: PTH111 (Path's raises for a user without an account)
 
 
-def _mount_wishes(layout: Layout, wishes: Wishes) -> Path:
-    """Gives the sandbox's home."""
+def _mount_wishes(layout: Layout, wishes: Wishes, home: Path) -> Path:
+    """Gives the sandbox's home, which is `home` if it can be."""
     wanted = {layout.workdir: Access.WRITE}
     if wishes.home:
         home = _kept_home(wishes.home)
         wanted[wishes.home] = Access.WRITE
     else:
-        # At the user's own path if possible, so that `--ro ~/x` is at ~/x.
-        real = _users_home().resolve()
-        home = _users_home() if not (_is_reserved(real) or layout.visible(real)) else Path("/home/sandbox")
+        if _is_reserved(real := home.resolve()) or layout.visible(real):
+            home = _OTHER_HOME
         layout.mount(home, Access.PRIVATE)
     wanted |= dict.fromkeys(wishes.write, Access.WRITE) | dict.fromkeys(wishes.read, Access.READ)
     for path in sorted(wanted, key=lambda path: len(path.resolve().parts)):
