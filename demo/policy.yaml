@@ -16,6 +16,6 @@ services:
     ca_file: demo-ca.pem
   model:
     hosts: [$model_host]
-    allow: ["POST $model_path"]
+    allow: ["model $model_path"]
     secrets: [$model_key]
 $model_route

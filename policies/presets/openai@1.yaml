@@ -9,9 +9,9 @@ service:
     - model /v1/responses/compact
     - model /v1/responses/input_tokens
     - model /v1/chat/completions
+    - model /v1/moderations
     - POST /v1/completions
     - POST /v1/embeddings
-    - POST /v1/moderations
     - GET /v1/models
     - GET /v1/models/*
 
@@ -31,3 +31,4 @@ tests:
   - {request: model https://api.openai.com/v1/responses web_search, expect: deny}
   - {request: model https://api.openai.com/v1/responses mcp, expect: deny}
   - {request: model https://api.openai.com/v1/responses url, expect: deny}
+  - {request: model https://api.openai.com/v1/moderations url, expect: deny}

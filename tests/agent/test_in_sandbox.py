@@ -29,7 +29,7 @@ def inside(box, origin, tmp_path_factory):
             port = stack.enter_context(serving(api.handler, "model.test", origin_ca()))
             model = origin.service(
                 "model.test", secrets=[f"{prefix}_API_KEY"], connect_to=f"127.0.0.1:{port}"
-            )
+            ) | {"preset": f"{provider}@1", "allow": []}
             services = {"model": model, "skills": origin.service("api.test", ask="DELETE /**")}
             secrets = {f"{prefix}_API_KEY": {"value": KEY}}
             policy = write_policy(tmp_path_factory.mktemp("policy"), services, secrets)
@@ -55,6 +55,20 @@ def test_the_agent_works_with_only_a_placeholder_and_a_skill_fetched_through_the
     assert KEY not in transcript.read_text() + done.stderr + json.dumps(api.requests)
     hosts = [record["host"] for record in box.requests()]
     assert hosts == ["api.test", "api.test", "model.test", "other.test", "model.test"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--shell-function"]])
+def test_every_kind_of_request_that_the_agent_makes_passes_its_preset(rig, start_gate, monkeypatch, flags):
+    variable = f"{rig.provider.upper()}_BASE_URL"
+    address = os.environ[variable].split("/")[2]
+    service = {"preset": f"{rig.provider}@1", "hosts": ["http://model.test"], "connect_to": address}
+    gate = start_gate({"model": service})
+    monkeypatch.setenv("http_proxy", gate.url)
+    monkeypatch.setenv(variable, f"http://model.test{BASE_PATHS[rig.provider]}")
+    script = [shell("""echo '{"image_url": "https://a.test"}'"""), Say("One."), Say("Summary."), Say("Two.")]
+    done = rig.run(*flags, script=script, input="first\n/compact\nsecond\n")
+    assert done.exit_code == 0 and "Compacted" in done.stderr, done.stderr
+    assert [(r["verdict"], r["operations"]) for r in gate.records()] == [("allow", ["model"])] * 4
 
 
 def test_at_a_terminal_the_person_approves_declines_and_interrupts(box, inside):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from exitgate.protocols.reader import read
 
 JSON = [(b"Content-Type", b"application/json")]
 OLD, NEW, NONE = "a" * 40, "b" * 40, "0" * 40
+ALSO_A_FORM = {"query": "{ a }", "variables": "&query=mutation{drop}&"}
 
 
 def operations(protocol, body=b"", *, path="/", query="", fields=JSON, method="POST"):
@@ -100,6 +102,8 @@ def test_graphql_is_found_in_a_batch_in_the_url_and_as_a_bare_document():
     )
     form = [(b"content-type", b"application/x-www-form-urlencoded")]
     assert operations("graphql", {"query": "{ a }"}, fields=form) == both[1:]
+    stored = {"persistedQuery": {"sha256Hash": hashlib.sha256(b"{ a }\r\n").hexdigest()}}
+    assert operations("graphql", {"query": "{ a }\r\n", "extensions": stored}, fields=[]) == both[1:]
 
 
 @pytest.mark.parametrize(
@@ -120,13 +124,17 @@ def test_graphql_is_found_in_a_batch_in_the_url_and_as_a_bare_document():
         ({"query": "{ a }"}, {"fields": [*JSON, (b"Content-Encoding", b"gzip")]}),
         ({"query": "{ a }"}, {"fields": [(b"content-type", b"application/json; charset=utf-7")]}),
         ({"query": "{ a }"}, {"fields": [*JSON, (b"content-type", b"multipart/form-data")]}),
-        (
-            {"query": "{ a }", "variables": "&query=mutation{drop}&"},
-            {"fields": [(b"content-type", b"application/x-www-form-urlencoded")]},
-        ),
+        (ALSO_A_FORM, {"fields": [(b"content-type", b"application/x-www-form-urlencoded")]}),
+        (ALSO_A_FORM, {"fields": []}),
+        (ALSO_A_FORM, {"fields": [(b"Content_Type", b"application/json")]}),
         (b"", {"method": "WS"}),
+        ({"query": "query A { a } #\u2028 mutation B { drop }"}, {}),
+        ({"query": 'query A { a(b: #\r"""\n1) } mutation B { drop } #"""\n) }'}, {}),
+        ({"query": "{ a }", "extensions": {"persistedQuery": {"sha256Hash": "7"}}}, {}),
+        (b"", {"query": 'query={a}&extensions={"persistedQuery":{"sha256Hash":"7"}}'}),
+        (b"", {"query": "query={a}%23;documentId=7"}),
     ],
-    ids=range(17),
+    ids=range(24),
 )
 def test_graphql_that_an_origin_might_read_otherwise_is_unreadable(body, more):
     with pytest.raises(Unreadable):
@@ -148,6 +156,7 @@ def test_mcp_names_tools_and_any_method_that_is_not_housekeeping():
     assert operations("mcp", batch) == ["mcp a", "mcp b", "mcp", "mcp method:prompts/get"]
     routed = [*JSON, (b"Mcp-Method", b"tools/call"), (b"Mcp-Name", b"drop")]
     assert operations("mcp", call("a"), fields=routed) == ["mcp a", "mcp drop"]
+    assert operations("mcp", fields=routed) == ["mcp", "mcp drop"]
 
 
 @pytest.mark.parametrize(
@@ -158,6 +167,8 @@ def test_mcp_names_tools_and_any_method_that_is_not_housekeeping():
         call("a\0"),
         call("a", ["tools/call"]),
         {"METHOD": "tools/call"},
+        {"method\0": "tools/call"} | call("a", "ping"),
+        call("a", "tools/call\0"),
         call("a") | {"param\u017f": {}},
     ],
 )
@@ -197,10 +208,36 @@ def said(*content):
         (said({"type": "image_url", "image_url": {"url": "https://a.test"}}), ["url"]),
         ({"type": "tool_use", "input": [{"content": [{"file_url": "https://a.test"}]}]}, ["url"]),
         ({"model": "some-search-preview", "prompt": {"id": "p"}}, ["web_search", "stored_prompt"]),
+        (
+            said({"type": "tool_addition", "tool": {"definition": {"type": "web_fetch_20250910"}}}),
+            ["web_fetch"],
+        ),
+        (
+            {
+                "input": [
+                    {"type": "configuration_update", "tools": {"add": [{"definition": {"type": "mcp"}}]}}
+                ]
+            },
+            ["mcp"],
+        ),
+        ({"tools": [{"type": "custom", "format": {"type": "grammar", "definition": "start: A"}}]}, []),
     ],
 )
 def test_a_model_request_names_each_way_in_which_the_provider_would_reach_out(body, expected):
     assert operations("model", body) == ["model", *(f"model {name}" for name in expected)]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"tools": [{"Type": "web_search"}]},
+        {"tools": [{"type": "shell", "Environment": {"type": "container_auto"}}]},
+        said({"image_url": {"URL": "https://a.test"}}),
+    ],
+)
+def test_a_model_request_with_a_key_in_another_case_is_unreadable(body):
+    with pytest.raises(Unreadable):
+        operations("model", body)
 
 
 KEYS = st.sampled_from(["query", "method", "params", "name", "tools", "type", "source", "url", "image_url"])

@@ -60,6 +60,7 @@ TOOLS = {
         (GUARDED, "git-push /acme/app topic", "allow"),
         (GUARDED, "git-push /ACME/App.GIT topic Main", "deny"),
         (GUARDED, "git-push /acme/app delete:main", "deny"),
+        ({"allow": "all", "deny": "git-push /acme/app"}, "git-push /acme/app.git/.git main", "deny"),
         (GUARDED, "mcp /mcp search DropTable", "deny"),
         (GUARDED, "mcp /mcp search", "allow"),
         (GUARDED, "graphql-query /graphql viewer", "allow"),
@@ -132,6 +133,7 @@ def test_check_warns_of_a_rule_that_limits_nothing_or_can_never_apply(write):
         deny=["mcp /mcp b", "/a/*", "graphql-mutation /graphql"],
     )
     assert "warning:" not in exitgate("check", quiet).output
+    assert "warning:" not in exitgate("check", write(allow="mcp /mcp a", ask="mcp /mcp a")).output
 
 
 def log_of(tmp_path, *operations, **more):

@@ -154,6 +154,8 @@ def _contains(restriction: Rule, rule: Rule, segments: list[str]) -> bool:
             return False
         if scope.names and not (rule.scope.names and set(rule.scope.names) <= set(scope.names)):
             return False
+        if scope.names and restriction.kind == "ask" and scope.protocol in ("git", "mcp"):
+            return False  # The `allow` lets through what comes before a ref or a tool is named.
     elif restriction.paths and rule.scope and rule.scope.protocol == "git":
         return False
     if restriction.methods is not None and not (rule.methods and rule.methods <= restriction.methods):

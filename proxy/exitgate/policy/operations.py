@@ -133,7 +133,9 @@ def repository_of(segments: list[str]) -> list[str]:
     for endpoint in GIT_ENDPOINTS:
         if len(segments) > len(endpoint) and tuple(segments[-len(endpoint) :]) == endpoint:
             *parents, name = segments[: -len(endpoint)]
-            return parents if name == ".git" else [*parents, name.removesuffix(".git")]
+            if name == ".git" and parents:
+                name = parents.pop()
+            return [*parents, name.removesuffix(".git")] if name != ".git" else []
     return []
 
 

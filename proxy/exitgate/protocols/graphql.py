@@ -3,6 +3,8 @@
 Aliases and `operationName` count for nothing: an operation that is present could be the one that runs.
 """
 
+import hashlib
+import re
 from collections.abc import Iterator
 from urllib.parse import unquote_plus
 
@@ -18,12 +20,14 @@ from graphql import (
 
 from exitgate.policy.operations import Operation
 from exitgate.policy.request import query_pairs
-from exitgate.protocols.message import Message, Unreadable
+from exitgate.protocols.message import Json, Message, Unreadable, member, parse_json
 
 MAX_TOKENS = 20_000
 MAX_BATCH = 20
 _KEYS = frozenset(("query", "variables", "operationName", "extensions"))
 _STORED = "it has no query, or has a key that may name a stored one"
+_ODD_LINE_END = re.compile("\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]")
+"""These end a comment for some parsers and not for others."""
 
 
 def read(message: Message) -> Iterator[Operation]:
@@ -37,20 +41,35 @@ def read(message: Message) -> Iterator[Operation]:
 
 def _documents(message: Message) -> Iterator[str]:
     """Some origins take the URL's query before the body's."""
-    in_url, keys = message.parameter("query"), {key for key, _ in query_pairs(message.query, "&")}
-    if keys - _KEYS or ("extensions" in keys and not in_url):
+    in_url = [unquote_plus(query) for query in message.parameter("query")]
+    keys = {key for separators in ("&", "&;") for key, _ in query_pairs(message.query, separators)}
+    if keys - _KEYS or ("extensions" in keys and len(in_url) != 1):
         raise Unreadable(_STORED)
-    yield from map(unquote_plus, in_url)
+    for extensions in message.parameter("extensions"):
+        _check_stored(in_url[0], unquote_plus(extensions))
+    yield from in_url
     if message.body and message.media_type == "application/graphql":
         yield message.text
     elif message.body:
         for request in message.batch:
             if request.keys() - _KEYS or not isinstance(query := request.get("query"), str):
                 raise Unreadable(_STORED)
+            _check_stored(query, request.get("extensions"))
             yield query
 
 
+def _check_stored(query: str, extensions: Json) -> None:
+    """An origin may run the query that a hash names, and ignore the text beside it."""
+    extensions = parse_json(extensions) if isinstance(extensions, str) else extensions
+    if (stored := member(extensions, "persistedQuery")) is not None:
+        digest = hashlib.sha256(query.encode(errors="replace")).hexdigest()
+        if member(stored, "sha256Hash") != digest:
+            raise Unreadable("it names a stored query by a hash that is not that of its text")
+
+
 def _operations(text: str) -> Iterator[Operation]:
+    if _ODD_LINE_END.search(text):
+        raise Unreadable("it holds a control character, or a line end other than LF or CRLF")
     try:
         definitions = graphql.parse(text, no_location=True, max_tokens=MAX_TOKENS).definitions
     except (graphql.GraphQLError, RecursionError):

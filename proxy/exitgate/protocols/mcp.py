@@ -16,8 +16,7 @@ _CALL = "tools/call"
 def read(message: Message) -> Iterator[Operation]:
     if not message.body:  # Opening the stream of events, or ending the session.
         yield Operation("mcp")
-        return
-    for call in message.batch:
+    for call in message.batch if message.body else ():
         yield _operation(member(call, "method"), member(member(call, "params"), "name"))
     # A gateway may route by these headers without reading the body.
     for method in message.header(b"mcp-method"):
@@ -28,8 +27,8 @@ def read(message: Message) -> Iterator[Operation]:
 def _operation(method: Json, tool: Json) -> Operation:
     if method is None:  # The answer to a request of the server's.
         return Operation("mcp")
-    if not isinstance(method, str):
-        raise Unreadable("its method is not text")
+    if not (isinstance(method, str) and method.isprintable()):
+        raise Unreadable("its method is not plain text")
     if _HOUSEKEEPING.fullmatch(method):
         return Operation("mcp")
     if method.strip().casefold() != _CALL:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from exitgate.policy.request import query_pairs
 
 MAX_JSON_ITEMS = 1_000_000
-_JSON_TYPES = ("application/json", "text/plain", "")
-_FORM = "application/x-www-form-urlencoded"
+_JSON_TYPES = ("application/json", "text/plain")
+_FORMS = ("application/x-www-form-urlencoded", "")
+"""Rack, for one, takes a POST with no Content-Type for a form."""
 
 type Json = dict[str, Json] | list[Json] | str | int | float | bool | None
 
@@ -44,6 +45,8 @@ class Message:
 
     @property
     def media_type(self) -> str:
+        if any(key.lower() == b"content_type" for key, _ in self.fields):
+            raise Unreadable("it has a Content_Type, which only some origins take for its Content-Type")
         kind, *parameters = ",".join(self.header(b"content-type")).lower().replace('"', "").split(";")
         if any(parameter.strip() not in ("", "charset=utf-8", "charset=utf8") for parameter in parameters):
             raise Unreadable("its Content-Type is repeated, or has a parameter other than charset=utf-8")
@@ -59,17 +62,11 @@ class Message:
     @property
     def json(self) -> Json:
         # `curl -d` calls JSON a form. With no `=` in it, it holds no field for an origin that believes that.
-        if self.media_type not in _JSON_TYPES and (self.media_type != _FORM or b"=" in self.body):
+        if self.media_type not in _JSON_TYPES and (self.media_type not in _FORMS or b"=" in self.body):
             raise Unreadable("its Content-Type is not application/json")
         if sum(map(self.body.count, (b",", b"{", b"["))) > MAX_JSON_ITEMS:
             raise Unreadable(f"it holds more than {MAX_JSON_ITEMS:,} items")
-        try:
-            document: Json = json.loads(
-                self.text, object_pairs_hook=_object, parse_int=len, parse_constant=_no
-            )
-        except (ValueError, RecursionError):
-            raise Unreadable("it is not valid JSON, or is nested too deeply") from None
-        return document
+        return parse_json(self.text)
 
     @property
     def batch(self) -> list[dict[str, Json]]:
@@ -80,6 +77,14 @@ class Message:
         if not objects or len(objects) != len(items):
             raise Unreadable("it is neither a JSON object nor a list of them")
         return objects
+
+
+def parse_json(text: str) -> Json:
+    try:
+        document: Json = json.loads(text, object_pairs_hook=_object, parse_int=len, parse_constant=_no)
+    except (ValueError, RecursionError):
+        raise Unreadable("it is not valid JSON, or is nested too deeply") from None
+    return document
 
 
 def member(parent: Json, key: str) -> Json:
@@ -94,6 +99,8 @@ def member(parent: Json, key: str) -> Json:
 def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     if len(members := dict(pairs)) != len(pairs):
         raise Unreadable("a key is repeated in its JSON")
+    if "\0" in "".join(members):  # A parser in C ends the key there.
+        raise Unreadable("a key in its JSON holds a NUL")
     return members
 
 

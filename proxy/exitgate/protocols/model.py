@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from exitgate.policy.operations import Operation
-from exitgate.protocols.message import Json, Message, Unreadable
+from exitgate.protocols.message import Json, Message, Unreadable, member
 
 _CALLERS_OWN = frozenset(
     ("function", "custom", "namespace", "bash", "text_editor", "computer", "computer_use", "memory")
@@ -44,25 +44,25 @@ def _reaches(key: str, value: Json) -> Iterator[str]:
         yield _SETTINGS[key]
     elif key == "tools" and isinstance(value, list):
         yield from filter(None, map(_server_side, value))
+    elif key == "definition" and (name := _server_side(value)):  # A tool that is added in mid-conversation.
+        yield name
     elif key == "model" and isinstance(value, str) and "search" in value.lower():
         yield "web_search"
     elif key == "prompt" and isinstance(value, dict):  # A stored prompt brings tools of its own.
         yield "stored_prompt"
     elif key == "source" or key.endswith("_url"):
-        url = value.get("url") if isinstance(value, dict) else value if key != "source" else None
+        url = member(value, "url") if isinstance(value, dict) else value if key != "source" else None
         if url is not None and not (isinstance(url, str) and url.startswith("data:")):
             yield "url"
 
 
 def _server_side(tool: Json) -> str | None:
-    kind = tool.get("type") if isinstance(tool, dict) else None
-    if not isinstance(tool, dict) or kind is None:
+    if (kind := member(tool, "type")) is None:
         return None
     if not isinstance(kind, str):
         raise Unreadable("a tool's type is not text")
     name = _VERSION.sub("", kind[:64], count=1) or "unknown"
     if name == "shell":
-        environment = tool.get("environment")
-        local = environment is None or (isinstance(environment, dict) and environment.get("type") == "local")
-        return None if local else "code_execution"
+        environment = member(tool, "environment")
+        return None if environment is None or member(environment, "type") == "local" else "code_execution"
     return None if name in _CALLERS_OWN else _ALIASES.get(name, name)
