@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+import resource
 import socket
 import stat
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from click.testing import CliRunner
@@ -20,6 +22,7 @@ from exitgate.cli.main import main
 from exitgate.gate import approving
 from exitgate.limits import Limits
 from tests.support.gate import SECRET, InProcessGate, Reply, eventually, read_reply, write_policy
+from tests.support.git import git, serve_git
 from tests.support.origin import ScriptedOrigin, read_head
 
 RULES = {"allow": "read", "ask": ["POST,PUT /**"], "secrets": ["TOKEN"]}
@@ -119,6 +122,7 @@ def test_a_chunked_body_with_a_trailer_waits_whole(person, origin):
         sock.sendall(b"20000\r\n" + b"a" * 0x20000 + b"\r\n1\r\nb\r\n0\r\nX-Sum: 1\r\n\r\n")
         held = person.sees()
         assert (held["body_bytes"], held["body_whole"]) == (0x20001, False)
+        assert held["headers"] == ["Host: api.test", "(trailer) X-Sum: 1"]
         person.types("approve", held["id"])
         assert read_reply(sock).status == 200
     assert origin.seen[0].sha256 == held["body_sha256"] and b"X-Sum" in origin.seen[0].trailers
@@ -220,6 +224,38 @@ def test_what_waits_is_bounded(asking, monkeypatch):
     first()
     person.send("-d", "x" * 60, URL)
     assert person.sees(2)["body_bytes"] == 60
+
+
+def test_a_full_disk_refuses_the_body_and_is_no_fault(serve_gate, origin):
+    gate = serve_gate({"api": origin.service("api.test", ask="all")})
+    resource.prlimit(gate.process.pid, resource.RLIMIT_FSIZE, (199_999, 199_999))
+    assert "cannot be stored" in gate.curl("--data-binary", "@-", URL, data=bytes(200_000)).text
+    assert gate.curl("https://other.test/").status == 403 and "internal error" not in gate.stderr
+
+
+def test_a_clients_token_for_the_gate_is_not_shown(start_gate, plain, keep):
+    person = keep(Person(start_gate({"api": plain.service("http://api.test", ask="all")})))
+    person.send("--proxy-user", "ci:made-up-token", "http://api.test/")
+    assert "proxy-authorization" not in json.dumps(person.sees()).lower()
+
+
+def test_a_real_push_is_asked_about_once_with_the_guarded_branch_first(start_gate, origin, keep, tmp_path):
+    bare, work = serve_git(origin, tmp_path), tmp_path / "seed"
+    service = origin.service("api.test", allow="git-push /acme/app", ask="git-push /acme/app release")
+    person = keep(Person(start_gate({"git": service})))
+    (work / "data").write_bytes(os.urandom(2 << 20))
+    git("-C", work, "add", ".")
+    git("-C", work, "commit", "-qm", "Add data")
+    refs = [f"HEAD:refs/heads/{name}" for name in ("a", "b", "release")]
+    with ThreadPoolExecutor() as pool:
+        push = pool.submit(git, "-C", work, "push", "https://api.test/acme/app", *refs, env=person.gate.env)
+        held = person.sees()
+        before = git("-C", bare, "branch").stdout
+        person.types("approve", held["id"])
+        push.result()
+    assert held["operations"] == [f"git-push refs/heads/{name}" for name in ("release", "a", "b")]
+    assert (before, "release" in git("-C", bare, "branch").stdout) == ("* main\n", True)
+    assert origin.seen[-1].sha256 == held["body_sha256"]
 
 
 def test_a_raw_tunnel_waits_too(start_gate, keep):

@@ -10,9 +10,9 @@ import types
 
 import pytest
 
-from tests.support.gate import SECRET, eventually
+from tests.support.gate import SECRET, eventually, read_reply
 from tests.support.git import git, serve_git
-from tests.support.origin import Origin
+from tests.support.origin import Origin, read_head
 
 
 @pytest.fixture
@@ -88,6 +88,23 @@ def test_a_body_can_be_judged_and_hold_a_secret(start_gate, origin):
         == 200
     )
     assert json.loads(origin.seen[0].body) == call | {"key": SECRET}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [({"ask": "mcp /mcp a"}, {"ask": "mcp /mcp a b"}), ({"secrets": ["TOKEN"]}, {})]
+)
+def test_a_body_that_is_held_back_over_a_reload_is_not_judged_by_the_old_policy(start_gate, origin, old, new):
+    gate = start_gate({"api": origin.service("api.test", **old)}, {"TOKEN": {"in": ["body:key"]}})
+    call = {"method": "tools/call", "params": {"name": "b"}, "key": gate.placeholders.get("TOKEN")}
+    body, fields = json.dumps(call).encode(), b"Content-Type: application/json\r\nExpect: 100-continue"
+    with gate.tls("api.test") as sock:
+        sock.sendall(b"POST /mcp HTTP/1.1\r\nHost: api.test\r\n%b\r\n" % fields)
+        sock.sendall(b"Content-Length: %d\r\n\r\n" % len(body))
+        assert read_head(sock).startswith(b"HTTP/1.1 100")
+        gate.save({"api": origin.service("api.test", **new)})
+        sock.sendall(body)
+        reply = read_reply(sock)
+    assert (reply.status, "try again" in reply.text, origin.connections) == (503, True, 0)
 
 
 @pytest.mark.parametrize(("preset", "path"), [("anthropic@1", "/v1/messages"), ("openai@1", "/v1/responses")])

@@ -24,10 +24,10 @@ def approvals(box):
 def test_the_person_sees_the_request_and_approves_with_the_code(user, box, policy, origin):
     process = user.start("-p", policy, "sh", "-c", f"{POST}; {POST}; {POST}; read line; echo got-$line")
     shown, code = user.is_asked()
-    assert "POST https://api.test/issues" in shown and "| title=hello" in shown
+    assert "POST https://api.test/issues" in shown and "| title=hello" in shown and "ANOTHER" not in shown
     user.type(f"\x1b[I{code}x\x7f\r")
     user.sees("Approved once.")
-    user.is_asked()
+    assert "ANOTHER" not in user.is_asked()[0]
     user.type("y\r")
     shown, code = user.is_asked()
     assert "not the code" in shown
@@ -76,6 +76,18 @@ def test_an_answer_from_elsewhere_closes_the_question(user, box, policy, origin)
     assert gates.answer(gates.waiting()[0].id, approve=True)
     user.sees("exitgate: the log is")
     assert (process.wait(20), len(origin.seen), user.restored) == (0, 1, True)
+
+
+def test_a_request_that_is_swapped_in_while_the_person_reads_is_said_to_be_another(user, box, policy):
+    swap = f"{POST} & until [ -e read ]; do sleep 0.02; done; kill $!; clear; {POST}/other"
+    process = user.start("-p", policy, "sh", "-c", swap)
+    user.is_asked()
+    box.write("read")
+    shown, _ = user.is_asked()
+    assert "ANOTHER REQUEST" in shown.partition("/issues/other")[2]
+    user.type("n\r")
+    user.sees("exitgate: the log is")
+    assert process.wait(20) == 0
 
 
 def test_with_output_piped_there_is_a_notice_and_no_prompt(user, box, policy):

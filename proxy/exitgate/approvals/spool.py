@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from contextlib import suppress
 
 from exitgate.limits import HELD_BYTES, PIECE_BYTES
 from exitgate.reasons import Reason, Refusal
@@ -42,4 +43,5 @@ class Spool:
     def close(self) -> None:
         if not self._file.closed:
             self._room.left += self.size
-            self._file.close()
+            with suppress(OSError):  # On a full disk, it tries the failed write again.
+                self._file.close()

@@ -34,8 +34,8 @@ def describe(held: Held, space: Space, *, headers: bool = False) -> list[str]:
         ("does", ", ".join(held.operations)),
         ("request", f"{held.method} {held.url}"),
     ]
-    why = textwrap.wrap(inert(held.why), max(space.columns - _LABEL - 1, 20))
-    lines = [*_field("why", why[: space.field_lines]), *_body(held, space)]
+    why = textwrap.wrap(inert(held.why), max(space.columns - _LABEL - 1, 20), max_lines=space.field_lines)
+    lines = [*_field("why", why), *_body(held, space)]
     for label, text in fields:
         lines += _field(label, _wrapped([text], space.columns, space.field_lines)) if text else []
     return lines

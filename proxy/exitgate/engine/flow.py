@@ -4,12 +4,12 @@ import asyncio
 import io
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from mitmproxy.http import Request
+from mitmproxy.http import Headers, Request
 
 from exitgate.engine.messages import END, Part, declared_length, interim_continue, tokens
 from exitgate.engine.stream import Stream
@@ -21,7 +21,7 @@ _MOMENT_SECONDS = 0.02
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    """How a connection reached the gate. All but `captured` is the client's word, and unchecked."""
+    """How a connection reached the gate. It is the client's word, and unchecked."""
 
     captured: tuple[str, int] | None = None
     """The address that a client dialled, taking the gate for the origin."""
@@ -62,6 +62,8 @@ class Flow:
         self._after_spool: list[Part] = []
         self.end: Callable[[Refusal], None] = lambda why: None
         """Stops the exchange from outside."""
+        self.undecided = False
+        """Its body is being read, to learn what it does or which secrets it holds."""
 
         self.address: str | None = None
         self.status: int | None = None
@@ -112,6 +114,19 @@ class Flow:
         if spool.size < PIECE_BYTES:
             self.ahead = [spool.read(0, PIECE_BYTES), *self._after_spool]
 
+    @property
+    def trailers(self) -> list[tuple[bytes, bytes]]:
+        """After `spool_body`."""
+        return [field for part in self._after_spool if isinstance(part, Headers) for field in part.fields]
+
+    @contextmanager
+    def deciding(self) -> Iterator[None]:
+        self.undecided = True
+        try:
+            yield
+        finally:
+            self.undecided = False
+
     def close(self) -> None:
         if self._spool:
             self._spool.close()
@@ -149,7 +164,8 @@ class Flow:
         body, rest = io.BytesIO(), self.ahead[1:]
         body.write(self.ahead[0] if self.ahead and isinstance(self.ahead[0], bytes) else b"")
         while rest[-1:] != [END] and (rest or body.tell() <= size):
-            part = await self._client.receive()
+            with self.deciding():
+                part = await self._client.receive()
             if isinstance(part, bytes):
                 self._check_upload(body.tell() + len(part))
                 body.write(part)

@@ -4,7 +4,9 @@ import time
 
 from exitgate.approvals.held import Held
 from exitgate.approvals.spool import Spool
+from exitgate.engine.messages import end_to_end
 from exitgate.gate.attempt import Attempt
+from exitgate.gate.normalise import harmless_trailers
 from exitgate.limits import SHOWN_BODY_BYTES
 
 _MOST_OPERATIONS = 1000
@@ -15,9 +17,13 @@ def present(attempt: Attempt, body: Spool, timeout: float) -> Held:
     assert request and decision and sent
     target, redact = request.target, attempt.redact
     url = f"{target.scheme}://{target.authority}{request.path}{'?' if request.query else ''}{request.query}"
-    fields = () if target.scheme == "tcp" else sent.headers.fields
+    # Only what would be sent on, which a client's token for the gate is not.
+    fields = [] if target.scheme == "tcp" else end_to_end(sent.headers.fields)
+    fields += [(b"(trailer) " + name, value) for name, value in harmless_trailers(attempt.flow.trailers)]
     start = redact(_text(body.read(0, 2 * SHOWN_BODY_BYTES)))
-    operations = [*(f"may be taken for {method}" for method in request.overrides), *request.operations]
+    # The client chooses the order, and could push what needs approval off the screen.
+    overrides = (f"may be taken for {method}" for method in request.overrides)
+    operations = list(dict.fromkeys([*decision.at_issue, *overrides, *request.operations]))
     if len(operations) > _MOST_OPERATIONS:
         operations[_MOST_OPERATIONS:] = [f"and {len(operations) - _MOST_OPERATIONS:,} more"]
     return Held(

@@ -42,7 +42,8 @@ async def _read(protocol: Protocol, flow: Flow, request: Request) -> list[Operat
         message = Message(request.method, request.path, request.query, flow.request.headers.fields, body)
         if len(body) + len(request.query) < _QUICK_BYTES:
             return read(protocol, message)
-        return await asyncio.to_thread(read, protocol, message)
+        with flow.deciding():
+            return await asyncio.to_thread(read, protocol, message)
     except Unreadable as cause:
         why = f"A {protocol} rule must judge this request, and it cannot be read, because {cause}."
         raise Refusal(Reason.BAD_REQUEST, why) from None

@@ -25,6 +25,9 @@ def enforce(policy: Policy, request: Request, decision: Decision, *, report_only
 def still_allowed(policy: Policy, attempt: Attempt, client: str | None, *, report_only: bool) -> None:
     """Raises a `Refusal` unless the request would now be sent as it was."""
     assert attempt.request and attempt.decision
+    if attempt.flow.undecided:  # It would go on to be judged by the old policy.
+        why = "The policy changed while this request's body was being read. Nothing was sent: try again."
+        raise Refusal(Reason.UPSTREAM_ERROR, why, status=503)
     request = replace(attempt.request, client=client, time=time.time())
     decision = decide(policy, request)
     enforce(policy, request, decision, report_only=report_only)

@@ -40,6 +40,7 @@ class Prompt:
         self._terminal = terminal
         self._desk = desk
         self._question: _Question | None = None
+        self._unanswered = False
 
     @property
     def open(self) -> bool:
@@ -74,6 +75,10 @@ class Prompt:
             *view.describe(held, space),
             f"  In full: exitgate approvals show {held.id}",
         ]
+        # Between two questions the command can clear the screen, so that the second looks like the first.
+        if self._unanswered:
+            lines.append("THIS IS ANOTHER REQUEST: the last question ended without your answer.")
+        self._unanswered = True
         self._terminal.say(_PLAIN + "\n".join(lines))
         self._question = _Question(held)
         self._offer(self._question)
@@ -116,6 +121,7 @@ class Prompt:
             self._offer(question)
 
     def _settle(self, question: _Question, *, approve: bool, seconds: float | None = None) -> None:
+        self._unanswered = False
         if not self._desk.settle(question.held.id, Answer(approve, user_name(), "prompt", seconds)):
             self.close("It is no longer waiting.")
         elif approve:
