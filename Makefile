@@ -2,7 +2,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 TEST_TOOLS := bwrap curl wget git tmux node npm javac
 
-.PHONY: install demo test stress bench lint format pin clean
+.PHONY: install demo test test-integration stress bench lint format pin clean
 
 install: $(INSTALLED)
 
@@ -18,7 +18,11 @@ demo: install
 
 test: install
 	@scripts/need $(TEST_TOOLS)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/integration
+
+test-integration: install
+	@scripts/need bwrap curl vault
+	$(BIN)/pytest tests/integration
 
 stress: install
 	@scripts/need curl
@@ -42,4 +46,4 @@ pin:
 	  $(BIN)/python -m pip freeze --exclude-editable; } > constraints.txt
 
 clean:
-	rm -rf .venv .mypy_cache .pytest_cache .ruff_cache .hypothesis dist
+	rm -rf .venv .tools .mypy_cache .pytest_cache .ruff_cache .hypothesis dist

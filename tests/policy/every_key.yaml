@@ -9,7 +9,46 @@ secrets:
   MAPS_KEY:
     file: maps.key
     in: ["query:key", "header:X-Key"]
+  CLOUD_ACCESS_KEY_ID:
+    command: &cloud [aws, configure, export-credentials]
+    field: AccessKeyId
+    ttl: 10m
+  CLOUD_SECRET_ACCESS_KEY: {command: *cloud, field: SecretAccessKey, ttl: 10m}
+  WIKI_TOKEN:
+    vault:
+      url: https://vault.test:8200
+      mount: kv
+      path: ci/wiki
+      namespace: team
+      token: {file: vault.token}
+    field: token
+  BILLING_TOKEN:
+    oauth2:
+      token_url: https://login.test/token
+      client_id: agent
+      client_secret: {command: [./secret.sh], field: client.secret}
+      scopes: [invoices.read]
+      audience: billing
+      client_auth: body
+  APP_TOKEN:
+    github_app:
+      app_id: 1234
+      installation_id: 56
+      private_key: {file: app.pem}
+      repositories: [app]
+      permissions: {contents: read}
+      api_url: https://forge.test/api/v3
 services:
+  cloud:
+    hosts: [bucket.cloud.test]
+    allow: read
+    secrets: [CLOUD_ACCESS_KEY_ID, CLOUD_SECRET_ACCESS_KEY]
+  office:
+    hosts: [office.test]
+    allow: read
+    secrets: [WIKI_TOKEN, BILLING_TOKEN, APP_TOKEN]
+    inject:
+      Authorization: "Bearer {BILLING_TOKEN}"
   forge:
     hosts: [api.forge.test]
     allow: ["GET /repos/acme/**", "POST /repos/acme/café/issues"]
@@ -41,7 +80,7 @@ clients:
   ops:
     token:
       file: ops.token
-    services: [maps, db]
+    services: [maps, db, cloud, office]
 tests:
   - request: POST https://api.forge.test/repos/acme/café/issues
     client: ci

@@ -63,6 +63,11 @@ def altered(secret: str, place: Place) -> Refusal:
     return Refusal(Reason.SECRET_NOT_ALLOWED, why)
 
 
+def mints_keys() -> Refusal:
+    why = "Of AWS STS, the gate signs only GetCallerIdentity: other actions would give the sandbox real keys."
+    return Refusal(Reason.SECRET_NOT_ALLOWED, why, mend=_LIFT)
+
+
 def foreign(place: Place) -> Refusal:
     return _foreign(f"There is a credential other than a placeholder in {describe(place)}.")
 

@@ -23,6 +23,7 @@ _SIGNED = re.compile(
 )
 _AS_DECLARED = re.compile(rb"[0-9a-f]{64}|UNSIGNED-PAYLOAD|STREAMING-UNSIGNED-PAYLOAD-TRAILER")
 _CHUNK_BY_CHUNK = re.compile(rb"STREAMING-AWS4-HMAC-SHA256-(?:PAYLOAD|PAYLOAD-TRAILER|EVENTS)")
+_WHO_AM_I = {b"Action=GetCallerIdentity", b"Version=2011-06-15"}
 _USE_HEADER = "Have the SDK sign the request itself, with Signature Version 4."
 
 
@@ -65,6 +66,14 @@ def plan(
         raise _cannot_sign("S3 Express sessions", "Their keys would reach the sandbox. Use a general bucket.")
     headers = frozenset(signed["headers"].split(b";"))
     return Signing(keys, signed["region"].decode(), signed["service"].decode(), headers, _payload(fields))
+
+
+def check_mints_nothing(target: bytes, fields: Fields, body: bytes) -> None:
+    """For STS, which many tools ask who they are, and which would as readily hand them real keys."""
+    path, _, query = target.partition(b"?")
+    sent = set(filter(None, (query + b"&" + body).split(b"&")))
+    if path != b"/" or values_of(fields, b"x-amz-target") or not sent <= _WHO_AM_I:
+        raise refusals.mints_keys()
 
 
 def unsigned(fields: Fields) -> list[tuple[bytes, bytes]]:

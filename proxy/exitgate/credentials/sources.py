@@ -74,7 +74,7 @@ def describe(source: Source) -> str:
         case CommandSource(argv):
             return f"the command {argv[0]}"
         case VaultSource(url, mount, path):
-            return f"Vault at {url}, asked for {mount}/{path},"
+            return f"Vault at {url} ({mount}/{path})"
         case OAuth2Source(url) | GitHubAppSource(url):
             return f"the {noun(source)} at {url.partition('?')[0]}"
 

@@ -6,6 +6,7 @@ Clients show different parts of a refusal, or none, so the reason goes wherever 
 import json
 import textwrap
 from dataclasses import dataclass
+from html import escape
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -55,6 +56,8 @@ def reply(denial: Denial, request: Request | None) -> Response:
         return _for_grpc(denial)
     if content_type in _GIT_POSTS and agent.startswith(b"git/"):
         return _for_git(denial, content_type)
+    if (signature := b",".join(values(sent, b"authorization"))).startswith(b"AWS4-"):
+        return _for_aws(denial, signature, content_type)
     if b"application/json" in accept and b"text/event-stream" in accept:
         return _for_mcp(denial)
     if accept.startswith(b"application/json") or agent.startswith(b"npm/"):
@@ -77,6 +80,19 @@ def _for_mcp(denial: Denial) -> Response:
     """MCP's clients pass on the message of a JSON-RPC error, and hide any other body."""
     body = {"jsonrpc": "2.0", "id": None, "error": {"code": _JSON_RPC_REFUSED, "message": denial.text}}
     return _response(denial, denial.status, b"application/json", json.dumps(body).encode() + b"\n")
+
+
+def _for_aws(denial: Denial, signature: bytes, content_type: bytes) -> Response:
+    """An AWS SDK shows an error's message only if it comes in the service's own protocol."""
+    error = f"<Error><Code>{denial.reason}</Code><Message>{escape(denial.text)}</Message></Error>"
+    if b"/s3/aws4_request" in signature:
+        return _response(denial, denial.status, b"application/xml", error.encode())
+    if content_type.startswith(b"application/x-www-form-urlencoded"):
+        return _response(
+            denial, denial.status, b"text/xml", f"<ErrorResponse>{error}</ErrorResponse>".encode()
+        )
+    body = json.dumps({"__type": denial.reason, "message": denial.text})
+    return _response(denial, denial.status, b"application/json", body.encode())
 
 
 def _for_grpc(denial: Denial) -> Response:

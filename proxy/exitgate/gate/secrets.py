@@ -80,7 +80,9 @@ async def plan(keyring: Keyring, flow: Flow, request: Request, decision: Decisio
     if signed and in_body and in_body.secrets:
         why = f"A request that the gate signs cannot also carry {', '.join(in_body.secrets)} in its body."
         raise Refusal(Reason.SECRET_NOT_ALLOWED, why)
-    return Plan(decision, head, in_body, await signing.prepare(flow, signed) if signed else None)
+    if signed:
+        signed = await signing.prepare(flow, signed, may_mint=decision.other_credentials)
+    return Plan(decision, head, in_body, signed)
 
 
 async def _plan_body(keyring: Keyring, flow: Flow, fields: inject.Fields, rules: _Rules) -> body.BodyPlan:

@@ -1,4 +1,4 @@
-"""Putting the gate's AWS signature on a flow. A body is read only if the client declared no hash of it."""
+"""Putting the gate's AWS signature on a flow. A body whose hash is declared is not read, except for STS."""
 
 import asyncio
 import hashlib
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
 
-from exitgate.credentials.sigv4 import Signing
+from exitgate.credentials.sigv4 import Signing, check_mints_nothing
 from exitgate.credentials.sources import Secret
 from exitgate.engine.flow import Flow
 from exitgate.engine.messages import declared_length, end_to_end, without
@@ -17,13 +17,20 @@ from exitgate.reasons import Reason, Refusal
 _SIGNER = "exitgate.credentials.signer"
 
 
-async def prepare(flow: Flow, signing: Signing) -> Signing:
+async def prepare(flow: Flow, signing: Signing, *, may_mint: bool) -> Signing:
     """All that takes time."""
     assert flow.request
     if not hasattr(sys.modules.get(_SIGNER), "sign"):
         await asyncio.to_thread(import_module, _SIGNER)
+    if signing.service.lower() == "sts" and not may_mint:
+        check_mints_nothing(flow.request.data.path, flow.request.headers.fields, await _body(flow))
     if signing.payload:
         return signing
+    return replace(signing, payload=(await asyncio.to_thread(hashlib.sha256, await _body(flow))).hexdigest())
+
+
+async def _body(flow: Flow) -> bytes:
+    assert flow.request
     too_long = (declared_length(flow.request.headers.fields) or 0) > MODEL_BODY_BYTES
     if too_long or (body := await flow.read_body(MODEL_BODY_BYTES)) is None:
         why = (
@@ -31,7 +38,7 @@ async def prepare(flow: Flow, signing: Signing) -> Signing:
             f"and this is over {MODEL_BODY_BYTES >> 20} MiB."
         )
         raise Refusal(Reason.TOO_LARGE, why)
-    return replace(signing, payload=(await asyncio.to_thread(hashlib.sha256, body)).hexdigest())
+    return body
 
 
 def sign(flow: Flow, signing: Signing, values: Mapping[str, Secret]) -> None:
