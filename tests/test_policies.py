@@ -21,7 +21,7 @@ RELEASED = {
     "github@1": "9ca4e1b7140c6e64",
     "go@1": "1f6ec82b3234f374",
     "npm@1": "39f29c0c698cbc2c",
-    "openai@1": "c0ef4d577d86c7a7",
+    "openai@1": "945d7630c879c758",
     "pip@1": "9510c522c6a55e9b",
 }
 

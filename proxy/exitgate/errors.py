@@ -1,5 +1,10 @@
 """Failures that a person can mend. The command line prints them as they are, with no traceback."""
 
+NEEDS_LINUX = (
+    "the built-in sandbox needs Linux. Here, use Docker with `exitgate run --image IMAGE`, "
+    "or run the gate alone with `exitgate serve`."
+)
+
 
 class UserError(Exception):
     """The message names the cause and the mend, and never holds a secret's value."""

@@ -48,6 +48,7 @@ def test_all_problems_come_at_once_as_a_compiler_gives_them(errors, tmp_path):
         ("    hosts: [*]", "must be in quotes"),
         ("\thosts: a.test", "indent with spaces"),
         ("```", "Markdown code fence"),
+        ("    hosts: [\u201ca.test\u201d]", "curly quotes"),
         ("    hosts: a.test/api", "paths go in `allow`"),
         ("    hosts: a.test, b.test", "as a list"),
         ("    hosts: .a.test", '"*.example.com"'),

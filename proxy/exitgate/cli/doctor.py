@@ -2,18 +2,19 @@
 
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import click
 
+from exitgate.audit.seals import Signer
 from exitgate.audit.writer import AuditLog
 from exitgate.cli import options
 from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.sources import describe
-from exitgate.errors import StartError, UserError
+from exitgate.errors import NEEDS_LINUX, StartError, UserError
 from exitgate.policy.load import load_policy
 from exitgate.policy.secrets import SecretSpec
 from exitgate.state import State
@@ -44,13 +45,43 @@ class Report:
 @options.policy(required=False)
 @options.state
 @options.audit
-def doctor(*, policy_file: Path | None, state_dir: Path, audit_file: Path | None) -> None:
+@options.option("--inside", is_flag=True, help="Check, from within a sandbox or a pod, that it is confined.")
+@options.option(
+    "--probe",
+    "probes",
+    multiple=True,
+    metavar="IP:PORT",
+    help="With --inside: a TCP listener of yours that must be out of reach.",
+)
+def doctor(
+    *, policy_file: Path | None, state_dir: Path, audit_file: Path | None, inside: bool, probes: Sequence[str]
+) -> None:
     """Check that this system can run the gate and the sandbox.
 
     With -p, also check the policy, and that each secret can be read. Exits 1 if any check fails.
     """
-    state_dir = state_dir.absolute()
+    if probes and not inside:
+        raise click.UsageError("--probe goes with --inside.")
     report = Report()
+    if inside:
+        _check_inside(report, probes)
+    else:
+        _check_host(report, policy_file, state_dir.absolute(), audit_file)
+    sys.exit(1 if report.failed else 0)
+
+
+def _check_inside(report: Report, probes: Sequence[str]) -> None:
+    from exitgate.sandbox import inside
+
+    addresses = [inside.parse_probe(probe) for probe in probes]
+    has_gate = report.check("gate", inside.gate)
+    report.check("CA", inside.trust, needs=has_gate)
+    report.check("routes", partial(inside.routes, addresses))
+    report.check("DNS", partial(inside.resolvers, addresses))
+    report.check("privileges", inside.privileges)
+
+
+def _check_host(report: Report, policy_file: Path | None, state_dir: Path, audit_file: Path | None) -> None:
     report.check("python", _python)
     has_state = report.check("state", partial(_state, state_dir))
     has_ca = report.check("CA", partial(_ca, state_dir), needs=has_state)
@@ -60,7 +91,6 @@ def doctor(*, policy_file: Path | None, state_dir: Path, audit_file: Path | None
     if policy_file and report.check("policy", partial(_policy, policy_file)):
         for name, spec in load_policy(policy_file, ()).secrets.items():
             report.check(f"secret {name}", partial(_secret, spec, state_dir), needs=has_state)
-    sys.exit(1 if report.failed else 0)
 
 
 def _python() -> str:
@@ -75,6 +105,8 @@ def _python() -> str:
 def _state(directory: Path) -> str:
     state = State.open(directory)
     state.placeholder_key()
+    if state.writable:
+        Signer(state.seal_key()).publish(state)
     return str(state.directory)
 
 
@@ -95,7 +127,7 @@ def _audit(directory: Path, file: Path | None) -> str:
 
 def _bubblewrap() -> str:
     if sys.platform != "linux":
-        raise StartError("`exitgate run` needs Linux. Use a Linux virtual machine, or `exitgate serve`.")
+        raise StartError(NEEDS_LINUX)
     from exitgate.sandbox.bubblewrap import find
     from exitgate.sandbox.paths import holds_home, working_directory
 

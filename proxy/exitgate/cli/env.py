@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import click
 
 from exitgate.cli import options
+from exitgate.cli.output import save
 from exitgate.errors import UserError
 
 _TOKEN = "${EXITGATE_TOKEN}"
@@ -68,10 +69,23 @@ def _proxy_url(context: click.Context, parameter: click.Parameter, text: str) ->
     metavar="PATH",
     help="Where the container finds the gate's CA certificate.  [default: ca.pem in the state directory]",
 )
+@options.option(
+    "--into",
+    type=click.Path(file_okay=False, exists=True, path_type=Path),
+    metavar="DIR",
+    help="Write DIR/env.sh and DIR/ca.pem, which is all that a container needs, and print nothing.",
+)
 @options.client
 @options.state
 def env(
-    *, policy_file: Path, style: str, proxy: str, ca: str | None, client: str | None, state_dir: Path
+    *,
+    policy_file: Path,
+    style: str,
+    proxy: str,
+    ca: str | None,
+    into: Path | None,
+    client: str | None,
+    state_dir: Path,
 ) -> None:
     """Print the proxy variables and placeholders for a container.
 
@@ -87,13 +101,20 @@ def env(
     policy = load_policy(policy_file, ())
     check_client(policy, client)
     state = State.open(state_dir)
+    if into:
+        save(into / "ca.pem", ensure_ca(state).decode())
+        ca = ca or str(into.absolute() / "ca.pem")
     if ca is None:
         ensure_ca(state)
         ca = str(state.ca_path.absolute())
     if client and "@" not in proxy:
         proxy = _with_login(proxy, client, style)
     variables = gate_variables(proxy, ca, placeholders_for(policy, state.placeholder_key(), client))
-    click.echo(_FORMATS[style](variables))
+    text = _FORMATS[style](variables)
+    if into:
+        save(into / f"env.{style}", text + "\n")
+    else:
+        click.echo(text)
 
 
 def _with_login(proxy: str, client: str, style: str) -> str:

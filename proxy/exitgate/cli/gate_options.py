@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from exitgate.audit.rotated import DEFAULT_BYTES
-from exitgate.cli.options import option
+from exitgate.cli.options import Seconds, option
 from exitgate.limits import Limits
 from exitgate.network.via import parse_via
 
@@ -57,7 +57,7 @@ def gate_options(command: Callable[..., Any]) -> Callable[..., Any]:
         is_time = name.endswith("timeout")
         decorated = option(
             f"--{name.replace('_', '-')}",
-            type=click.FloatRange(min=0.1) if is_time else click.IntRange(min=1),
+            type=Seconds(min=0.1) if is_time else click.IntRange(min=1),
             metavar="SECONDS" if is_time else "N",
             default=getattr(Limits(), name),
             show_default=True,

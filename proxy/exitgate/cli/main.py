@@ -11,6 +11,7 @@ from exitgate.errors import StartError, UserError
 COMMANDS = (
     "run",
     "serve",
+    "relay",
     "env",
     "init",
     "doctor",
@@ -21,6 +22,7 @@ COMMANDS = (
     "replay",
     "approvals",
     "audit",
+    "completion",
 )
 
 

@@ -1,5 +1,6 @@
 """Options that several commands share. Each has an `EXITGATE_*` variable."""
 
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,16 @@ type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 def _default_state() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "exitgate"
+
+
+class Seconds(click.FloatRange):
+    def __init__(self, min: float = 0) -> None:
+        super().__init__(min, 30 * 86400)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(seconds := super().convert(value, param, ctx)):
+            self.fail("write a number of seconds.", param, ctx)
+        return seconds
 
 
 def option(*names: str, **settings: Any) -> Decorator:

@@ -1,4 +1,4 @@
-"""Writing a policy to a file. A gate that watches the file never sees half of it."""
+"""Writing a file whole. A gate that watches it never sees half of it."""
 
 import os
 import shutil

@@ -11,8 +11,8 @@ from pathlib import Path
 import click
 
 from exitgate.cli import options
-from exitgate.cli.gate_options import gate_options
-from exitgate.errors import StartError, UserError
+from exitgate.cli.gate_options import gate_options, rotate_size
+from exitgate.errors import NEEDS_LINUX, StartError, UserError
 from exitgate.limits import Limits
 from exitgate.network.via import Via
 
@@ -32,6 +32,12 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
     metavar="RANGE",
     help="Non-public addresses that the --allow hosts may resolve to.",
 )
+@options.option("--image", metavar="IMAGE", help="Run COMMAND in a Docker container of this image.")
+@options.option(
+    "--relay-image",
+    metavar="IMAGE",
+    help="An image with Python 3.12 or newer, for the relay.  [default: none is needed on Linux]",
+)
 @options.option(
     "--env", "settings", multiple=True, metavar="NAME[=VALUE]", help="Pass a variable in, or set one."
 )
@@ -46,7 +52,7 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
 )
 @options.option(
     "--grace",
-    type=click.FloatRange(0, 86400),
+    type=options.Seconds(),
     default=10,
     show_default=True,
     metavar="SECONDS",
@@ -56,6 +62,7 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
 @options.report_only
 @options.state
 @options.audit
+@rotate_size
 @gate_options
 @click.argument("command", nargs=-1, required=True)
 def run(
@@ -63,6 +70,8 @@ def run(
     policy_file: Path | None,
     allow: Sequence[str],
     private: Sequence[IPv4Network | IPv6Network],
+    image: str | None,
+    relay_image: str | None,
     settings: Sequence[str],
     read: Sequence[Path],
     write: Sequence[Path],
@@ -73,6 +82,7 @@ def run(
     report_only: bool,
     state_dir: Path,
     audit_file: Path | None,
+    rotate_bytes: int,
     via: Via | None,
     limits: Limits,
     command: Sequence[str],
@@ -81,8 +91,10 @@ def run(
 
     It may change the current directory's files, and reach what -p and --allow permit: with neither, nothing.
     """
-    if sys.platform != "linux":
-        raise StartError("the sandbox needs Linux. Use a Linux virtual machine, or `exitgate serve`.")
+    if sys.platform != "linux" and image is None:
+        raise StartError(NEEDS_LINUX)
+    if relay_image and image is None:
+        raise UserError("--relay-image goes with --image, which is missing.")
     if private and not allow:
         raise UserError(
             "--private is for the hosts of --allow. In a policy file, write `private:` in the service."
@@ -114,12 +126,20 @@ def run(
     state = State.open(state_dir)
     audit = (audit_file or state.audit_path).absolute()
     setup = Setup.open(
-        source, policy, state, audit, report_only=report_only, via=via, limits=limits, client=client
+        source,
+        policy,
+        state,
+        audit,
+        report_only=report_only,
+        via=via,
+        limits=limits,
+        client=client,
+        rotate_bytes=rotate_bytes,
     )
     tally = Tally()
     setup.audit.observers.append(tally.add)
     launch = Launch(policy, state, state_dir.absolute(), audit, setup)
-    status = launch.run(Wishes(command, read, write, hide, home), settings, grace)
+    status = launch.run(Wishes(command, read, write, hide, home, image, relay_image), settings, grace)
     with suppress(OSError):
         for line in [*tally.lines(), f"the log is {inert(str(audit))}"]:
             click.echo(f"exitgate: {line}", err=True)

@@ -39,7 +39,7 @@ from exitgate.state import State
 @rotate_size
 @options.option(
     "--drain-timeout",
-    type=click.FloatRange(min=0),
+    type=options.Seconds(),
     default=25,
     show_default=True,
     metavar="SECONDS",

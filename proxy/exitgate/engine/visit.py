@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import ssl
+from contextlib import suppress
 from dataclasses import replace
+from ipaddress import ip_address
 from typing import TYPE_CHECKING
 
 from mitmproxy.http import Request
@@ -59,7 +61,10 @@ class Visit(Link):
     def opened(self, stream: Stream, request: Request) -> None:
         flow = Flow(self._arrival, request, stream)
         is_door = self._arrival.connect is None and not self._captured
-        if is_door and request.data.method == b"CONNECT" and self._server.addon.http_connect(flow):
+        if is_door and self.peer == "local" and (dialled := _announced(request)):
+            self._arrival, self._captured = Arrival(captured=dialled), True
+            self._entering = asyncio.create_task(self._enter())
+        elif is_door and request.data.method == b"CONNECT" and self._server.addon.http_connect(flow):
             self._arrival, self._logged = Arrival(connect=request), False
             self._entering = asyncio.create_task(self._enter(stream))
         else:
@@ -149,3 +154,14 @@ class Visit(Link):
             "A protocol in which the server speaks first needs a service with `tcp: true`."
         )
         return Refusal(Reason.BAD_REQUEST, why, status=408)
+
+
+def _announced(request: Request) -> tuple[str, int] | None:
+    """The address that a relay's client dialled. A client that lied could as well have dialled it."""
+    if request.data.method != b"CONNECT" or b"exitgate-captured" not in request.headers:
+        return None
+    with suppress(ValueError):
+        host, _, port = request.data.authority.decode().rpartition(":")
+        if (address := ip_address(host.strip("[]"))).is_loopback and 0 < int(port) < 65536:
+            return str(address), int(port)
+    return None

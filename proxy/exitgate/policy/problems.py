@@ -15,6 +15,7 @@ from typing import NamedTuple, NoReturn
 from exitgate.errors import UserError
 
 MAX_PROBLEMS = 50
+_CURLY = tuple("\u2018\u2019\u201c\u201d\u201e")
 _WIDTH = 120
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _FIRST_KEY = re.compile(r"[\s-]*(?:[\w.-]+:(?=\s|\Z))?")
@@ -85,6 +86,8 @@ class Problems:
     def add(self, where: Spot | str, message: str) -> None:
         if len(self._found) == MAX_PROBLEMS:
             raise PolicyError(self._in_order(), more=True)
+        if isinstance(where, Spot) and where.source.line(where.line).startswith(_CURLY, where.column - 1):
+            message = "YAML takes curly quotes for text: type plain ones in their place"
         self._found[Problem(where, message)] = None
 
     def stop(self, where: Spot | str, message: str) -> NoReturn:

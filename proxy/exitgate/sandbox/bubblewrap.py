@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from exitgate.errors import StartError
-from exitgate.sandbox import init, namespace, seccomp
-from exitgate.sandbox.capture import Capture, Listeners
+from exitgate.sandbox import dns, init, namespace, seccomp
+from exitgate.sandbox.capture import ADDRESS, Capture, Listeners
 from exitgate.sandbox.layout import Access, Layout
 from exitgate.sandbox.paths import exists, host_program
 from exitgate.sandbox.system import HOSTNAME
@@ -123,6 +123,7 @@ def build(
             raise StartError(
                 f"the sandbox could not be built: {reason}\n`exitgate doctor` checks this system."
             )
+    dns.start(sandbox.listeners.resolver, ADDRESS)
     return sandbox
 
 

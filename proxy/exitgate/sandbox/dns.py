@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import threading
 from contextlib import suppress
 from ipaddress import IPv4Address
 
@@ -44,7 +45,11 @@ def _question(body: bytes) -> bytes | None:
     return None
 
 
-def serve(listener: socket.socket, address: IPv4Address) -> None:
+def start(listener: socket.socket, address: IPv4Address) -> None:
+    threading.Thread(target=_serve, args=(listener, address), daemon=True).start()
+
+
+def _serve(listener: socket.socket, address: IPv4Address) -> None:
     while True:
         query, peer = listener.recvfrom(4096)
         if reply := answer(query, address):

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -15,13 +14,13 @@ from exitgate.gate.background import BackgroundGate
 from exitgate.gate.setup import Setup
 from exitgate.network.trust import ensure_ca
 from exitgate.policy.policy import Policy
-from exitgate.sandbox import bubblewrap, dns, environment, trust
-from exitgate.sandbox.capture import ADDRESS, MAX_CAPTURED, Capture
+from exitgate.sandbox import bubblewrap, environment, trust
+from exitgate.sandbox.capture import MAX_CAPTURED, Capture
 from exitgate.sandbox.git_logins import git_logins
 from exitgate.sandbox.layout import Layout
 from exitgate.sandbox.plan import Guarded, Wishes, plan
 from exitgate.sandbox.prompt import Prompt
-from exitgate.sandbox.supervise import Supervisor, catch_signals
+from exitgate.sandbox.supervise import Job, Supervisor, catch_signals
 from exitgate.sandbox.terminal import Terminal
 from exitgate.sandbox.watch import Watch
 from exitgate.state import State
@@ -55,13 +54,20 @@ class Launch:
             if terminal := Terminal.open():
                 cleanup.callback(terminal.close)
             stdio = terminal.stdio if terminal else range(3)
-            sandbox = bubblewrap.build(layout, capture, wishes.command, variables, stdio)
+            sandbox: Job
+            if wishes.image is None:
+                sandbox = built = bubblewrap.build(layout, capture, wishes.command, variables, stdio)
+                proxy, captured = built.listeners.proxy, built.listeners.captured
+            else:
+                from exitgate.sandbox.container.docker import Container
+
+                sandbox = container = Container(layout, self.state, watch.breached, cleanup)
+                container.build(wishes, capture, variables, stdio)
+                proxy, captured = container.proxy, ()
             cleanup.callback(sandbox.end)
             if watch.breached():
                 raise StartError("a protected file was replaced while the sandbox was built. Try again.")
-            listeners = sandbox.listeners
-            threading.Thread(target=dns.serve, args=(listeners.resolver, ADDRESS), daemon=True).start()
-            gate = BackgroundGate(self._reloading(watch, layout), [listeners.proxy], listeners.captured)
+            gate = BackgroundGate(self._reloading(watch, layout), [proxy], captured)
             gate.start()
             cleanup.callback(gate.stop)
             prompt = Prompt(terminal, self.setup.desk) if terminal else None

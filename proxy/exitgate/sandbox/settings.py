@@ -47,6 +47,16 @@ def settings_files(
     return {path: os.fsencode(text) for path, text in texts.items()}
 
 
+def beside_an_images(settings: Mapping[Path, bytes]) -> tuple[dict[Path, bytes], dict[str, str]]:
+    """Those of `settings_files` that say something, and the variables by which an image's tools find them."""
+    own_git = Path("/etc/gitconfig.exitgate")
+    files = {own_git: os.fsencode(f"[include]\npath = {_GITCONFIG}\n") + settings[_GITCONFIG]}
+    files |= {path: settings[path] for path in (_PIP_CONF, NPMRC) if b"=" in settings[path]}
+    files |= {path: text for path, text in settings.items() if path == _GITIGNORE}
+    npm = {"NPM_CONFIG_GLOBALCONFIG": str(NPMRC)} if NPMRC in files else {}
+    return files, {"GIT_CONFIG_SYSTEM": str(own_git), **npm}
+
+
 def _git_pattern(path: Path) -> str:
     return re.sub(r"[\\*?\[ ]", r"\\\g<0>", str(path)).replace("\n", "?")
 

@@ -5,14 +5,13 @@ import os
 import select
 import socket
 import sys
-import threading
 from contextlib import ExitStack, chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
 from exitgate.errors import StartError
-from exitgate.sandbox import bubblewrap, dns
-from exitgate.sandbox.capture import ADDRESS, Capture
+from exitgate.sandbox import bubblewrap
+from exitgate.sandbox.capture import Capture
 from exitgate.sandbox.plan import Guarded, Wishes, plan
 
 _SECONDS = 20
@@ -36,7 +35,6 @@ def trial(ca: bytes, state: Path) -> str:
         command = [os.path.realpath(sys.executable), "-I", "-c", _PROBE, str(outside.getsockname()[1])]
         layout, variables = plan(Wishes(command), None, Guarded(ca, state, state), cleanup)
         sandbox = bubblewrap.build(layout, Capture.plan(), command, variables, [output.fileno()] * 3)
-        threading.Thread(target=dns.serve, args=(sandbox.listeners.resolver, ADDRESS), daemon=True).start()
         sandbox.start()
         select.select([sandbox], [], [], _SECONDS)
         status = sandbox.end()

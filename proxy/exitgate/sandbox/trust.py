@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +21,15 @@ def trust_files(ca: bytes, installations: Iterable[Path], cache: Path) -> dict[P
     if stores := [jdk / store for jdk in jdks for store in _JAVA_STORES if os.access(jdk / store, os.F_OK)]:
         files |= dict.fromkeys(stores, _cached_java_store(ca, cache))
     return files
+
+
+def trust_files_for_image(ca: bytes, variables: Mapping[str, str], cache: Path) -> dict[Path, bytes]:
+    """We cannot look into an image, so Java's store goes where Debian and its JAVA_HOME would have it."""
+    stores = [Path("/etc/ssl/certs/java/cacerts")]
+    if (jdk := Path(variables.get("JAVA_HOME", ""))).is_absolute():
+        stores += [jdk / store for store in _JAVA_STORES[:2]]
+    bundles = dict.fromkeys([BUNDLE, *map(Path, _OTHER_BUNDLES)], ca)
+    return bundles | dict.fromkeys(stores, _cached_java_store(ca, cache))
 
 
 def _cached_java_store(ca: bytes, cache: Path) -> bytes:

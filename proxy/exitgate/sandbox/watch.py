@@ -14,6 +14,8 @@ from exitgate.sandbox.init import identity
 from exitgate.sandbox.layout import Layout
 from exitgate.sandbox.paths import trace
 
+_HOLD = getattr(os, "O_PATH", os.O_NONBLOCK)  # macOS has no O_PATH.
+
 
 class Watch:
     def __init__(self, layout: Layout, cleanup: ExitStack) -> None:
@@ -22,7 +24,7 @@ class Watch:
         for path in sorted({*layout.vital, *layout.covers}):
             with suppress(OSError):
                 # Kept open, so that no new file gets the same inode number.
-                cleanup.callback(os.close, descriptor := os.open(path, os.O_PATH | os.O_NOFOLLOW))
+                cleanup.callback(os.close, descriptor := os.open(path, _HOLD | os.O_NOFOLLOW))
                 self._held[path] = os.fstat(descriptor)
 
     def replaced(self) -> list[Path]:

@@ -1,0 +1,9 @@
+version: 1
+
+secrets:
+  ANTHROPIC_API_KEY: {env: ANTHROPIC_API_KEY}
+
+services:
+  model:
+    preset: anthropic@1
+    secrets: [ANTHROPIC_API_KEY]

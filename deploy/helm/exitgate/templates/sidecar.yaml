@@ -1,0 +1,49 @@
+{{- if and (eq .Values.mode "sidecar") .Values.agent.enabled }}
+{{- if eq (int .Values.agent.runAsUser) 65532 }}
+{{- fail "agent.runAsUser cannot be 65532: that is the gate's user, whose traffic leaves the pod freely" }}
+{{- end }}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ include "exitgate.name" . }}-agent
+  labels: {{- include "exitgate.labels" . | nindent 4 }}
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels: {{- include "exitgate.labels" . | nindent 8 }}
+    spec:
+      {{- include "exitgate.pod" . | nindent 6 }}
+      enableServiceLinks: false
+      restartPolicy: Never
+      initContainers:
+        - name: lockdown
+          {{- include "exitgate.gateImage" . | nindent 10 }}
+          # In the pod's spec, which cannot be changed, and not in a ConfigMap, which can.
+          command: [sh, -c, 'printf %s "$0" | nft -f -']
+          args: [{{ .Files.Get "files/lockdown.nft" | quote }}]
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [NET_ADMIN]}
+        - name: settings
+          {{- include "exitgate.gateImage" . | nindent 10 }}
+          {{- include "exitgate.unprivileged" 65532 | nindent 10 }}
+          args: [env, --policy=/etc/exitgate/policy.yaml, --into=/exitgate]
+          volumeMounts:
+            - {name: policy, mountPath: /etc/exitgate, readOnly: true}
+            - {name: state, mountPath: /var/lib/exitgate}
+            - {name: public, mountPath: /exitgate}
+        - restartPolicy: Always
+          {{- include "exitgate.gate" . | nindent 10 }}
+      containers:
+        - command: [sh, -c, '. /exitgate/env.sh && exec "$@"', sh]
+          args: {{ toJson .Values.agent.command }}
+          env: {{- include "exitgate.agentEnv" . | nindent 12 }}
+          {{- include "exitgate.agent" . | nindent 10 }}
+      volumes:
+        {{- include "exitgate.gateVolumes" . | nindent 8 }}
+        {{- include "exitgate.agentVolumes" . | nindent 8 }}
+        - {name: public, emptyDir: {}}
+{{- end }}

@@ -1,0 +1,51 @@
+"""`exitgate relay`: gives a container with no network its way to a gate."""
+
+import asyncio
+import signal
+from functools import partial
+from pathlib import Path
+
+import click
+
+from exitgate.cli import options
+from exitgate.errors import StartError
+from exitgate.sandbox.capture import Capture
+from exitgate.sandbox.container.relay import carry_to, listen
+
+
+@click.command()
+@options.option(
+    "--gate",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="The socket of `serve --listen unix:PATH`.",
+)
+@options.option(
+    "--port",
+    "ports",
+    type=click.IntRange(1, 65535),
+    multiple=True,
+    metavar="N",
+    help="Catch clients that ignore the proxy on this port, as on 80 and 443.",
+)
+def relay(gate: Path, ports: tuple[int, ...]) -> None:
+    """Carry the connections of a container with no network to a gate's Unix socket.
+
+    It listens on loopback as a proxy, and as a resolver that asks nobody. It holds no secret.
+    """
+    asyncio.run(_relay(Path(str(gate).removeprefix("unix:")), Capture.plan(ports)))
+
+
+async def _relay(gate: Path, capture: Capture) -> None:
+    try:
+        serving = listen(capture, partial(carry_to, gate))
+    except OSError as error:
+        raise StartError(
+            f"cannot listen: {error.strerror}. The relay needs a network namespace of its own, with the "
+            "sysctl net.ipv4.ip_unprivileged_port_start=0."
+        ) from None
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    click.echo(f"exitgate: relaying {capture.proxy_url} to {gate}", err=True)
+    await asyncio.wait([serving])

@@ -1,0 +1,68 @@
+"""The `docker` command, and the little that is asked of it besides running containers."""
+
+import io
+import json
+import subprocess
+import tarfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from exitgate.errors import StartError, UserError
+from exitgate.sandbox.paths import host_program
+from exitgate.terminal import inert
+
+_EMPTY_IMAGE = "exitgate-empty"
+_PATIENCE_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    program: Path
+    rootless: bool = False
+
+    @classmethod
+    def find(cls, writable: Callable[[Path], bool]) -> Self:
+        if (program := host_program("docker", writable)) is None:
+            raise StartError("--image needs Docker, and `docker` is not on PATH.")
+        engine = cls(program)
+        engine.ask("version", "--format", "{{.Server.Version}}")  # `info` succeeds without an engine.
+        return cls(program, "name=rootless" in engine.ask("info", "--format", "{{json .SecurityOptions}}"))
+
+    def call(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        try:
+            return subprocess.run(
+                [self.program, *arguments],
+                input=stdin,
+                capture_output=True,
+                timeout=_PATIENCE_SECONDS,
+                start_new_session=True,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return subprocess.CompletedProcess(arguments, 1, b"", b"it did not answer")
+
+    def ask(self, *arguments: str, stdin: bytes = b"") -> str:
+        done = self.call(*arguments, stdin=stdin)
+        if done.returncode:
+            said = inert(done.stderr.decode(errors="replace").strip())
+            raise StartError(f"`docker {arguments[0]}` failed: {said}")
+        return done.stdout.decode(errors="replace")
+
+    def image_variables(self, image: str) -> dict[str, str]:
+        """The image is pulled if it is not there, with Docker's own progress on standard error."""
+        if image.startswith("-") or not image:
+            raise UserError(f"{image!r} is not the name of an image.")
+        question = ("image", "inspect", "--format", "{{json .Config}}", image)
+        if self.call(*question).returncode and subprocess.call(
+            [self.program, "pull", image], stdin=subprocess.DEVNULL, stdout=2
+        ):
+            raise StartError(f"the image {inert(image)} is not here, and Docker could not pull it.")
+        settings = (json.loads(self.ask(*question)) or {}).get("Env") or []
+        return {name: value for name, _, value in (setting.partition("=") for setting in settings)}
+
+    def empty_image(self) -> str:
+        if self.call("image", "inspect", _EMPTY_IMAGE).returncode:
+            tarfile.open(fileobj=(nothing := io.BytesIO()), mode="w").close()
+            self.ask("import", "-", _EMPTY_IMAGE, stdin=nothing.getvalue())
+        return _EMPTY_IMAGE

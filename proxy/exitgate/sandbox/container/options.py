@@ -1,0 +1,119 @@
+"""From a layout to the options of `docker run`, for the command's container and for the relay's."""
+
+import csv
+import io
+import os
+import sys
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import exitgate
+from exitgate.errors import StartError
+from exitgate.sandbox.capture import ADDRESS
+from exitgate.sandbox.container.engine import Engine
+from exitgate.sandbox.container.scratch import Scratch
+from exitgate.sandbox.layout import Access, Layout
+from exitgate.sandbox.paths import exists
+from exitgate.terminal import inert
+
+RELAY_IMAGE = "python:3.12-slim"
+_RELAY_MODULES = ("capture", "dns", "container/channels", "container/relay")
+_HOST_SYSTEM = ("/usr", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache")
+# Docker's client fills these in from its own settings, with the company proxy's password.
+_UNSET = dict.fromkeys(("ALL_PROXY", "all_proxy", "FTP_PROXY", "ftp_proxy"), "")
+_PROXIES = ("HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy")
+
+type _Options = Iterator[str]
+
+
+def confinement(engine: Engine) -> list[str]:
+    return [
+        *("run", "--rm", "--interactive", "--entrypoint", "", "--no-healthcheck", "--log-driver", "none"),
+        *("--cap-drop", "ALL", "--security-opt", "no-new-privileges", "--init=false", "--label", "exitgate"),
+        *("--user", "{}:{}".format(*_user(engine))),
+    ]
+
+
+def for_relay(engine: Engine, scratch: Scratch, image: str | None) -> _Options:
+    """Up to the relay's own arguments. On Linux it needs no image: it runs in this very interpreter."""
+    yield from ("--network", "none", "--sysctl", "net.ipv4.ip_unprivileged_port_start=0", "--read-only")
+    yield from ("--hostname", "exitgate", "--workdir", "/")
+    yield from (f"--env={name}=" for name in (*_UNSET, *_PROXIES))
+    yield from _bind(scratch.file(_relay_program()), Path("/relay.pyz"))
+    if image or sys.platform != "linux":
+        engine.image_variables(image := image or RELAY_IMAGE)
+        yield from (image, "python3")
+    else:
+        for path in filter(exists, {*map(Path, _HOST_SYSTEM), Path(sys.base_prefix).resolve()}):
+            yield from _bind(path.resolve(), path)
+        yield from (engine.empty_image(), os.path.realpath(sys.executable))
+    yield from ("-I", "-S", "-B", "/relay.pyz")
+
+
+def for_command(layout: Layout, engine: Engine, scratch: Scratch, variables: Mapping[str, str]) -> _Options:
+    _check_can_protect(layout)
+    yield from ("--workdir", str(layout.workdir))
+    # The kernel will not rename a mount point.
+    pins = dict.fromkeys((pin for pin in layout.pins if pin.is_dir()), Access.WRITE)
+    for path, access in (pins | layout.mounts).items():
+        if access is Access.PRIVATE:
+            yield from ("--tmpfs", "{}:exec,mode=0700,uid={},gid={}".format(path, *_user(engine)))
+        elif access is Access.HIDDEN and exists(path):
+            yield from _bind(scratch.empty_directory() if path.is_dir() else scratch.file(b"", 0), path)
+        elif exists(path):
+            yield from _bind(path, path, writable=access is Access.WRITE)
+    files = {**layout.files, Path("/etc/resolv.conf"): f"nameserver {ADDRESS}\n".encode()}
+    for path, content in files.items():
+        yield from _bind(scratch.file(content), path)
+    yield from _environment(scratch, _UNSET | dict(variables))
+
+
+def _environment(scratch: Scratch, variables: Mapping[str, str]) -> _Options:
+    """In a file, since other users can read arguments. Only a value with a line break cannot go there."""
+    broken = {name for name, value in variables.items() if "\n" in value or "\r" in value}
+    lines = "".join(f"{name}={value}\n" for name, value in variables.items() if name not in broken)
+    yield from ("--env-file", str(scratch.file(os.fsencode(lines), 0o600)))
+    yield from (f"--env={name}={variables[name]}" for name in broken)
+
+
+def _check_can_protect(layout: Layout) -> None:
+    for pin in layout.pins:
+        if pin.is_symlink():
+            raise StartError(
+                f"Docker cannot keep the command from replacing the symbolic link {inert(str(pin))}, which "
+                "leads to something that must be protected. Name the real path, or replace the link."
+            )
+    covered = [path for path in layout.covers if _has_other_spellings(path)]
+    for path in covered:
+        problem = f"{inert(str(path))} is on a disk that ignores letter case, so no mount can protect it."
+        if path in layout.vital:
+            raise StartError(f"{problem} Keep it outside the working directory and the other mounts.")
+        print(f"exitgate: {problem} Check it after the run.", file=sys.stderr)
+
+
+def _has_other_spellings(path: Path) -> bool:
+    other = path.with_name(path.name.swapcase())
+    return other != path and exists(other) and other.samefile(path)
+
+
+def _user(engine: Engine) -> tuple[int, int]:
+    """Under a rootless engine, the user is the container's root."""
+    return (0, 0) if engine.rootless else (os.getuid(), os.getgid())
+
+
+def _bind(source: Path, target: Path, *, writable: bool = False) -> _Options:
+    fields = ["type=bind", f"source={source}", f"target={target}", *["readonly"] * (not writable)]
+    csv.writer(row := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="").writerow(fields)
+    yield from ("--mount", row.getvalue())
+
+
+def _relay_program() -> bytes:
+    with zipfile.ZipFile(program := io.BytesIO(), "w") as archive:
+        archive.writestr("__main__.py", "from exitgate.sandbox.container.relay import main\nmain()\n")
+        for package in ("exitgate", "exitgate/sandbox", "exitgate/sandbox/container"):
+            archive.writestr(f"{package}/__init__.py", "")
+        for module in _RELAY_MODULES:
+            source = Path(exitgate.__file__).parent / f"sandbox/{module}.py"
+            archive.writestr(f"exitgate/sandbox/{module}.py", source.read_bytes())
+    return program.getvalue()
