@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, quote
 
 import pytest
 
+from tests.approvals.test_held import Person
 from tests.support.gate import read_reply
 from tests.support.origin import reads_body
 
@@ -22,7 +23,7 @@ KEYS = {
 def gate(start_gate, origin, other, monkeypatch, capfd):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     services = {
-        "aws": origin.service("api.test", secrets=list(KEYS), allow=["/", "/mine/**"]),
+        "aws": origin.service("api.test", secrets=list(KEYS), allow=["/", "/mine/**"], ask="/held"),
         "open": origin.service("api.test", allow="/open"),
         "other": other.service("other.test"),
     }
@@ -106,6 +107,19 @@ def test_an_upload_reaches_the_origin_before_it_has_ended(gate, origin, payload)
         assert read_reply(sock).status == 200
     assert "x-amz-content-sha256" in verify(origin.seen[0])
     assert origin.seen[0].size == 400_000
+
+
+def test_a_held_request_is_signed_once_it_is_approved(gate, origin, keep, tmp_path):
+    person = keep(Person(gate))
+    (body := tmp_path / "body").write_bytes(b"a" * 300_000)
+    reply = person.send(
+        "-H", authorization(gate, "sqs"), "--data-binary", f"@{body}", "https://api.test/held"
+    )
+    held = person.sees()
+    assert "madeup" not in str(held).lower()
+    person.types("approve", held["id"])
+    assert (reply().status, origin.seen[0].size) == (200, 300_000)
+    assert "host" in verify(origin.seen[0])
 
 
 def test_what_cannot_be_signed_is_refused_by_name(gate, origin):
