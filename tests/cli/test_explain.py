@@ -42,8 +42,8 @@ def test_json_is_one_line_with_every_rule_and_the_reading_that_was_refused(expla
     assert (result.exit_code, result.stdout.count("\n")) == (1, 1)
     assert (told["verdict"], told["reason"], told["service"]) == ("deny", "denied_by_rule", "forge")
     assert [(r["kind"], r["file"], r["line"]) for r in told["rules"]] == [
-        ("deny", "p.yaml", 17),
-        ("allow", "p.yaml", 15),
+        ("deny", "p.yaml", 56),
+        ("allow", "p.yaml", 54),
     ]
     assert told["refused"] == {"method": "GET", "path": "/repos/acme/app/hooks"}
     assert (told["secrets"], told["route"], told["policy_lines"]) == ([], None, None)
