@@ -1,8 +1,8 @@
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-TEST_TOOLS := bwrap curl wget git tmux node npm javac
+TEST_TOOLS := bwrap curl wget git tmux node npm javac chromium chromedriver
 
-.PHONY: install demo test test-integration stress bench lint format pin clean
+.PHONY: install demo test test-integration test-containers stress bench lint format pin clean
 
 install: $(INSTALLED)
 
@@ -18,11 +18,15 @@ demo: install
 
 test: install
 	@scripts/need $(TEST_TOOLS)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/integration
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/integration \
+		--ignore tests/containers
 
 test-integration: install
 	@scripts/need bwrap curl vault
 	$(BIN)/pytest tests/integration
+
+test-containers: install
+	scripts/test-containers
 
 stress: install
 	@scripts/need curl

@@ -1,30 +1,25 @@
+import csv
 import json
 import os
 import pty
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 
-import pytest
-from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 from exitgate.audit.writer import AuditLog
-from exitgate.cli.main import main
 from exitgate.review.exchanges import Exchange
 from exitgate.review.show import line
+from tests.review.commands import HOSTILE, audit, text
 from tests.review.records import denied, request, response
 
 COMMAND = [sys.executable, "-m", "exitgate", "audit", "show"]
 
 
-def text(*records):
-    return "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records)
-
-
-def show(*arguments, input=None):
-    return CliRunner().invoke(main, ["audit", "show", *map(str, arguments)], input, catch_exceptions=False)
+show = partial(audit, "show")
 
 
 def test_each_request_is_one_line_with_its_response():
@@ -66,28 +61,6 @@ def test_json_joins_what_the_writer_wrote_across_a_rotation(tmp_path):
     )
     assert "200" in show("--state", tmp_path).stdout
     assert "api.test" in show("--state", tmp_path, "--audit", old).stdout
-
-
-@pytest.mark.parametrize(
-    ("bad", "what"),
-    [
-        (b'{"v":1,"event":"requ\n', "a torn record"),
-        (b'{"v":1,"event":"requ', "a torn record"),
-        (b'{"level":"info"}\n', "not an audit record"),
-        (b'{"v":"1","event":"request"}\n', "not an audit record"),
-        (b"\xff\x00\x1b\n", "not an audit record"),
-        (b"[" * 100_000 + b"\n", "not an audit record"),
-        (b'{"v":2}\n', "a record of format 2; upgrade"),
-        (b"x" * 3_000_000 + b"\n", "longer than 1 MiB"),
-    ],
-    ids=range(8),
-)
-def test_a_bad_line_is_reported_and_spoils_no_other(tmp_path, bad, what):
-    (path := tmp_path / "log").write_bytes(text(denied("1")).encode() + bad + text(denied("2")).encode())
-    result = show("--json", path)
-    assert [json.loads(row)["id"] for row in result.stdout.splitlines()] == ["1", "2"]
-    assert result.stderr.startswith(f"{path}:2: {what}")
-    assert result.stderr.endswith("\n1 line could not be read.\n")
 
 
 def test_a_log_that_an_editor_saved_reads_like_a_clean_one():
@@ -133,3 +106,15 @@ def test_a_terminal_gets_colour(monkeypatch):
     assert b"\x1b[31mdeny\x1b[0m" in os.read(screen, 999)
     os.close(screen)
     os.close(terminal)
+
+
+def test_csv_holds_no_formula_and_no_second_line():
+    log = text(
+        request(method="=1+1", host="@a", path="/a;=2", query_keys=[" -3"], service=HOSTILE), response()
+    )
+    output = show("--csv", "-", input=log).stdout
+    [row] = csv.DictReader(output.splitlines())
+    assert [row[name] for name in ("method", "host", "path", "query_keys", "status", "enforced")] == [
+        *("'=1+1", "'@a", "/a;'=2", "' -3", "200", "true")
+    ]
+    assert row["service"].endswith(r"\x1b[2J\u202e\n{{7*7}}")

@@ -14,6 +14,7 @@ from exitgate.review.wording import count, size
 from exitgate.terminal import inert
 
 QUIET_SECONDS = 1
+LINE_SECONDS = 3
 _CLEAR = "\r\x1b[K"
 
 
@@ -25,7 +26,7 @@ def say(text: str) -> None:
 def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
     """Short work shows nothing. A terminal gets one line that changes, and a file a line now and then."""
     terminal = sys.stderr.isatty()
-    pause = 0.1 if terminal else 10
+    pause = 0.1 if terminal else LINE_SECONDS
     due, shown = time.monotonic() + max(QUIET_SECONDS, pause), False
 
     def update(done: int, total: int) -> None:

@@ -14,7 +14,7 @@ from exitgate.cli.audit_reading import reader_of, reading
 from exitgate.policy.load import load_policy
 from exitgate.review.filters import Filter
 from exitgate.review.store import Store
-from exitgate.review.summary import COLUMNS, summarise
+from exitgate.review.summary import UNNEEDED, summarise
 from exitgate.review.summary_text import summary_lines
 
 
@@ -32,7 +32,7 @@ def summary(source: Source, wanted: Filter, top: int, policy_file: Path | None, 
     """
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(), wanted)
-    with reading(reader), closing(Store(reader, COLUMNS)) as store:
+    with reading(reader), closing(Store(reader, UNNEEDED)) as store:
         store.refresh()
         found = summarise(store, wanted, top, policy)
     if as_json:

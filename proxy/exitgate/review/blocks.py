@@ -61,7 +61,9 @@ def blocks(name: str, stream: BufferedIOBase, place: Place, *, growing: bool = F
                 data = piece[start:end]
             else:
                 data = held + memoryview(piece)[:end]
-            held, length, lines = piece[end:], len(piece) - end, data.count(b"\n")
+            held, length = piece[end:], len(piece) - end
+            # Several times as fast as `count`, which looks at one byte at a time.
+            lines = len(data) - len(data.replace(b"\n", b""))
             place.line += lines
             if data:
                 yield Block(name, place.line - lines, data, lines)

@@ -45,16 +45,20 @@ FIELDS = {
     **dict.fromkeys(("enforced", "truncated", "report_only"), FLAG),
     **dict.fromkeys(("query_keys", "secrets", "operations", "overrides"), TEXTS),
 }
+RARE = ("outcome", "previous", "by", "via", "body_sha256", "version", "seconds", "waited_ms", "report_only")
+"""Those that no request, response or look-up has."""
 EVENTS = ("request", "response", "lookup", "approval", "policy", "start")
 """Any other event may give these names a meaning of its own."""
+_COMMON = {name: kind for name, kind in FIELDS.items() if name not in RARE}
 
 
 def fault(record: Record) -> str | None:
     """What keeps a record from being used, if anything does."""
     if record["event"] not in EVENTS:
         return None
+    checked = _COMMON if record["event"] in ("request", "response", "lookup") else FIELDS
     for name, value in record.items():
-        if value is not None and (kind := FIELDS.get(name)) and not kind.fits(value):
+        if value is not None and (kind := checked.get(name)) and not kind.fits(value):
             return f"a record whose `{name}` is not {kind.name}"
     if record.get("time") is None:
         return "a record with no `time`"

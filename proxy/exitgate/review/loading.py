@@ -1,16 +1,17 @@
 """Gets blocks of lines into DuckDB at its own speed, and leaves every doubt to the line reader.
 
 Left to itself, DuckDB would take "1" for 1, give no line numbers, and give up on a file for one long line or
-a cut gzip. So it hands over each value as raw JSON, and only says which rows are beyond doubt. A block with
-any other row is judged line by line, and loaded again.
+a cut gzip. So it hands over each value as raw JSON, and only says which rows are beyond doubt. Every
+other line is judged by the line reader, and loaded again.
 """
 
 import json
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import count, islice
+from itertools import cycle, islice
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
@@ -21,6 +22,7 @@ from exitgate.review.blocks import MAX_LINE, Block
 from exitgate.review.reader import LogReader
 
 BLOCKS_AT_ONCE = 96
+_KEPT = "sure AND time IS NOT NULL"
 
 # For each kind, from the raw JSON at @: the value, and whether that is surely what the line reader would say.
 _READINGS = {
@@ -28,7 +30,7 @@ _READINGS = {
     fields.COUNT: ("TRY_CAST(@ AS BIGINT)", "TRY_CAST(@ AS BIGINT) >= 0 AND NOT contains(@, '.')"),
     fields.AMOUNT: ("TRY_CAST(@ AS DOUBLE)", "TRY_CAST(@ AS DOUBLE) BETWEEN 0 AND 9e18"),
     fields.FLAG: ("@ = 'true'", "@ = 'true' OR @ = 'false'"),
-    fields.TIME: ("TRY_CAST(@ AS TIMESTAMP)", "@ LIKE '2___-__-__T__:__:__.______Z'"),
+    fields.TIME: ("TRY_CAST(@ AS TIMESTAMP)", "strlen(@) = 27 AND prefix(@, '2') AND suffix(@, 'Z')"),
     fields.TEXTS: ("@", r"""@ = '[]' OR regexp_full_match(@, '\[("([^"\\]|\\.)*",?)*\]')"""),
 }
 
@@ -41,14 +43,20 @@ class _Batch:
 
 
 class Loader:
-    """Fills the table `loaded`, where `exchange` is the same for a request and all that belongs to it."""
+    """Fills the view `loaded`, where `exchange` is the same for a request and all that belongs to it."""
 
-    def __init__(self, database: DuckDBPyConnection, spool: Path, columns: Collection[str]) -> None:
+    def __init__(self, database: DuckDBPyConnection, spool: Path, unneeded: Collection[str]) -> None:
+        """The `unneeded` fields of requests and responses are neither checked nor kept."""
         self._database, self._spool = database, spool
-        self._insert = _insert(columns)
-        # Lists stay JSON, which takes far less room.
-        declared = ", ".join(f'"{name}" {fields.FIELDS[name].column.removesuffix("[]")}' for name in columns)
-        database.execute(f"CREATE TABLE loaded (sure BOOLEAN, exchange UBIGINT, {declared})")
+        # An empty cell takes as much time and room as a full one, so rare records have a table of their own.
+        common = [name for name in fields.FIELDS if name not in (*fields.RARE, *unneeded)]
+        self._bulk = _insert("bulk", common, _sure(common))
+        self._judged = _insert("judged", fields.FIELDS, "true")
+        for table, names in (("bulk", common), ("judged", fields.FIELDS)):
+            # Lists stay JSON, which takes far less room.
+            declared = ", ".join(f'"{n}" {fields.FIELDS[n].column.removesuffix("[]")}' for n in names)
+            database.execute(f"CREATE TABLE {table} (sure BOOLEAN, exchange UBIGINT, {declared})")
+        database.execute(f"CREATE VIEW loaded AS FROM bulk WHERE {_KEPT} UNION ALL BY NAME FROM judged")
 
     def load(self, reader: LogReader) -> bool:
         """Whether there was anything new."""
@@ -58,63 +66,80 @@ class Loader:
             while batch := coming.result():
                 coming, found = ahead.submit(next, batches, None), True
                 self._load(batch, reader)
-                batch.file.unlink()
         return found
 
     def _batches(self, blocks: Iterator[Block]) -> Iterator[_Batch]:
-        for number in count():
-            batch = _Batch(self._spool / f"{number}.jsonl", [])
-            with batch.file.open("wb") as file:
+        """One file is written while the other is loaded. Writing over them is quicker than making more."""
+        for name in cycle(("even.jsonl", "odd.jsonl")):
+            batch = _Batch(self._spool / name, [])
+            batch.file.touch()
+            with batch.file.open("r+b") as file:
                 for block in islice(blocks, BLOCKS_AT_ONCE):
                     length = file.write(block.data)
                     if block.data and not block.data.endswith(b"\n"):
                         length += file.write(b"\n")
                     batch.blocks.append((replace(block, data=b""), length))
+                file.truncate()
             if not batch.blocks:
                 return
             yield batch
 
     def _load(self, batch: _Batch, reader: LogReader) -> None:
-        rows = self._take(batch.file)
-        [(last,)] = self._database.execute("SELECT coalesce(max(rowid), 0) FROM loaded").fetchall()
-        row = last + 1 - rows
+        rows = self._take(self._bulk, batch.file)
+        [(last,)] = self._database.execute("SELECT coalesce(max(rowid), 0) FROM bulk").fetchall()
+        first = last + 1 - rows
+        doubted: list[int] | None = None
         # Rows are lines, in order, unless a line was blank or ran into the next.
-        aligned = rows == sum(block.lines for block, _ in batch.blocks)
-        if not aligned:
-            self._database.execute("DELETE FROM loaded WHERE rowid >= ?", [row])
-        query = "SELECT rowid FROM loaded WHERE rowid >= ? AND NOT (sure AND time IS NOT NULL)"
-        doubted = {rowid for (rowid,) in self._database.execute(query, [row]).fetchall()}
-        judged = self._spool / "judged.jsonl"
-        with batch.file.open("rb") as source, judged.open("wb") as file:
-            for block, length in batch.blocks:
-                end = row + block.lines
-                if aligned and not block.fault and (not doubted or doubted.isdisjoint(range(row, end))):
-                    source.seek(length, 1)
-                else:
-                    self._database.execute("DELETE FROM loaded WHERE rowid >= ? AND rowid < ?", [row, end])
-                    file.writelines(_plain(reader.records(replace(block, data=source.read(length)))))
-                row = end
-        self._take(judged)
+        if rows == sum(block.lines for block, _ in batch.blocks):
+            query = f"SELECT rowid - $1 FROM bulk WHERE rowid >= $1 AND NOT ({_KEPT}) ORDER BY 1"
+            doubted = [row for (row,) in self._database.execute(query, [first]).fetchall()]
+        else:
+            self._database.execute("UPDATE bulk SET sure = false WHERE rowid >= ?", [first])
+        with (judged := self._spool / "judged.jsonl").open("wb") as file:
+            for block in _again(batch, doubted):
+                file.writelines(_plain(reader.records(block)))
+        self._take(self._judged, judged)
 
-    def _take(self, file: Path) -> int:
+    def _take(self, insert: str, file: Path) -> int:
         if not file.stat().st_size:
             return 0
-        [(rows,)] = self._database.execute(self._insert, [str(file)]).fetchall()
+        [(rows,)] = self._database.execute(insert, [str(file)]).fetchall()
         return int(rows)
 
 
-def _insert(columns: Collection[str]) -> str:
-    def read(name: str, part: int) -> str:
-        return "(" + _READINGS[fields.FIELDS[name]][part].replace("@", f'("{name}"::VARCHAR)') + ")"
+def _again(batch: _Batch, doubted: list[int] | None) -> Iterator[Block]:
+    """The batch's lines with these numbers, or all of them, and its faults."""
+    first = 0
+    with batch.file.open("rb") as file:
+        for block, length in batch.blocks:
+            if doubted is None or block.fault:
+                yield replace(block, data=file.read(length))
+            elif own := doubted[bisect_left(doubted, first) : bisect_left(doubted, first + block.lines)]:
+                lines = file.read(length).split(b"\n")
+                yield from (Block(block.file, block.line + n - first, lines[n - first]) for n in own)
+            else:
+                file.seek(length, 1)
+            first += block.lines
 
-    typed = " AND ".join(f'("{name}" IS NULL OR {read(name, 1)})' for name in fields.FIELDS)
-    sure = f"""v::VARCHAR = '{VERSION}' AND event IS NOT NULL AND {typed}
-        AND (event::VARCHAR != '"request"' OR verdict::VARCHAR IN ('"allow"', '"deny"'))"""
-    raw = dict.fromkeys(("v", *fields.FIELDS), "JSON") | {"time": "VARCHAR"}
+
+def _reading(name: str, part: int) -> str:
+    return "(" + _READINGS[fields.FIELDS[name]][part].replace("@", f'("{name}"::VARCHAR)') + ")"
+
+
+def _sure(names: Iterable[str]) -> str:
+    typed = (f'("{n}" IS NULL OR {_reading(n, 1)})' for n in names)
+    return f"""v::VARCHAR = '{VERSION}'
+        AND (event::VARCHAR IN ('"response"', '"lookup"', '"seal"')
+            OR event::VARCHAR = '"request"' AND verdict::VARCHAR IN ('"allow"', '"deny"'))
+        AND {" AND ".join(typed)}"""
+
+
+def _insert(table: str, kept: Collection[str], sure: str) -> str:
+    raw = dict.fromkeys(("v", "chain", "id", *kept), "JSON") | {"time": "VARCHAR"}
     return f"""
-        INSERT INTO loaded
+        INSERT INTO {table}
         SELECT CASE WHEN {sure} THEN true ELSE false END, hash(chain, id),
-            {", ".join(read(name, 0) for name in columns)}
+            {", ".join(_reading(name, 0) for name in kept)}
         FROM read_ndjson(
             ?, columns = {raw}, ignore_errors = true, hive_partitioning = false,
             compression = 'uncompressed', maximum_object_size = {2 * MAX_LINE})"""

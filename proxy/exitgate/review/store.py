@@ -34,12 +34,12 @@ _VIEWS = {
 
 
 class Store:
-    def __init__(self, reader: LogReader, columns: Collection[str] = tuple(fields.FIELDS)) -> None:
+    def __init__(self, reader: LogReader, unneeded: Collection[str] = ()) -> None:
         self.reader = reader
         self._directory = TemporaryDirectory(prefix="exitgate-review-")
         self.database = _connect(Path(self._directory.name))
-        self._loader = Loader(self.database, Path(self._directory.name), columns)
-        for name, query in _views(columns):
+        self._loader = Loader(self.database, Path(self._directory.name), unneeded)
+        for name, query in _views():
             self.database.execute(f"CREATE VIEW {name} AS {query}")
 
     def refresh(self) -> bool:
@@ -84,14 +84,14 @@ def _connect(directory: Path) -> duckdb.DuckDBPyConnection:
     return database
 
 
-def _views(columns: Collection[str]) -> Iterator[tuple[str, str]]:
+def _views() -> Iterator[tuple[str, str]]:
     def select(names: Collection[str]) -> str:
-        return ", ".join(_column(name) for name in names if name in columns)
+        return ", ".join(_column(name) for name in names)
 
     yield "records", f"SELECT {select(fields.FIELDS)} FROM loaded"
     for view, (event, names) in _VIEWS.items():
         yield view, f"SELECT {select(names.split())}, exchange FROM loaded WHERE event = '{event}'"
-    answer = ", ".join(f"s.{name}" for name in _RESPONSE.split() if name in columns)
+    answer = ", ".join(f"s.{name}" for name in _RESPONSE.split())
     yield (
         "requests",
         f"""SELECT a.* EXCLUDE (exchange), {answer},

@@ -4,17 +4,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from exitgate.policy.policy import Policy
-from exitgate.review import fields, mends
+from exitgate.review import mends
 from exitgate.review.filters import Filter
 from exitgate.review.store import Row, Store
 
 EXAMPLES = 5
-COLUMNS = tuple(
-    name
-    for name in fields.FIELDS
-    if name not in ("id", "chain", "seq", "detail", "address", "query_keys", "duration_ms", "status")
+UNNEEDED = (
+    "id",
+    "chain",
+    "seq",
+    "detail",
+    "address",
+    "query_keys",
+    "duration_ms",
+    "policy",
+    "approval",
+    "error",
 )
-"""Loading no more than it needs makes a summary faster."""
+"""Fields of requests and responses that a summary is faster without."""
 
 _PLACE = "scheme, host, port"
 _SEEN = "min(time) AS first, max(time) AS last"
@@ -23,43 +30,52 @@ _FORWARDED = "(verdict = 'allow' OR enforced IS FALSE)"
 _DENIAL = f"reason, {_PLACE}, service, enforced"
 _ATTEMPT = "method, path, operations, overrides, truncated"
 
-# Each is cut to its first rows, and `chosen` is the requests that the filter lets through.
+# A query and its order. `chosen` is the requests that the filter lets through.
 _SECTIONS = {
-    "secrets": f"""
-        SELECT secret, {_PLACE}, count(*) AS requests, {_SEEN}
+    "secrets": (
+        f"""SELECT secret, {_PLACE}, count(*) AS requests, {_SEEN}
         FROM (SELECT unnest(secrets) AS secret, {_PLACE}, time FROM chosen WHERE {_FORWARDED})
-        GROUP BY ALL ORDER BY secret, requests DESC, {_PLACE}""",
-    # Every reason's commonest group comes first, so that a flood of one cannot hide another.
-    "denials": f"""
+        GROUP BY ALL""",
+        f"secret, requests DESC, {_PLACE}",
+    ),
+    "denials": (
+        f"""SELECT {_DENIAL}, count(*) AS requests, {_SEEN}, {_CLIENTS}
+        FROM chosen WHERE verdict = 'deny' GROUP BY ALL""",
+        # Every reason's commonest group has a place, so that a flood of one reason cannot hide another.
+        f"""row_number() OVER (PARTITION BY reason ORDER BY requests DESC, {_DENIAL}) > 1,
+        requests DESC, {_DENIAL}""",
+    ),
+    "new_hosts": (
+        f"""SELECT host, time AS first, requests, denied
         FROM (
-            SELECT {_DENIAL}, count(*) AS requests, {_SEEN}, {_CLIENTS}
-            FROM chosen WHERE verdict = 'deny' GROUP BY ALL)
-        ORDER BY row_number() OVER (PARTITION BY reason ORDER BY requests DESC, {_DENIAL}) > 1,
-            requests DESC, {_DENIAL}""",
-    "new_hosts": f"""
-        SELECT host, time AS first, requests, requests - forwarded AS denied
-        FROM (
-            SELECT host, count(*) AS requests, count(*) FILTER {_FORWARDED} AS forwarded
+            SELECT host, count(*) AS requests, count(*) FILTER (NOT {_FORWARDED}) AS denied
             FROM chosen GROUP BY host)
-        JOIN (FROM (SELECT host, min(time) AS time FROM attempts GROUP BY host) WHERE {{period}})
-        USING (host) ORDER BY first DESC, host""",
-    "uploads": f"""
-        SELECT bytes_sent, time, client, method, {_PLACE}, path FROM chosen
-        WHERE bytes_sent > 0 ORDER BY bytes_sent DESC, time""",
-    "masked": f"""
-        SELECT {_PLACE}, sum(masked) AS masked, count(*) AS responses, {_SEEN} FROM chosen
-        WHERE masked > 0 GROUP BY ALL ORDER BY masked DESC, {_PLACE}""",
-    "approvals": f"""
-        SELECT a.time, outcome, "by", via, seconds, waited_ms, client, method, {_PLACE}, path
-        FROM (FROM approvals WHERE {{period}}) a {{join}} chosen USING (exchange) ORDER BY a.time DESC""",
+        JOIN (SELECT host, min(time) AS time FROM attempts GROUP BY host) USING (host) WHERE {{period}}""",
+        "first DESC, host",
+    ),
+    "uploads": (
+        f"SELECT bytes_sent, time, client, method, {_PLACE}, path FROM chosen WHERE bytes_sent > 0",
+        "bytes_sent DESC, time",
+    ),
+    "masked": (
+        f"""SELECT {_PLACE}, sum(masked) AS masked, count(*) AS responses, {_SEEN}
+        FROM chosen WHERE masked > 0 GROUP BY ALL""",
+        f"masked DESC, {_PLACE}",
+    ),
+    "approvals": (
+        f"""SELECT a.time, a.id, outcome, "by", via, seconds, waited_ms, client, method, {_PLACE}, path
+        FROM (FROM approvals WHERE {{period}}) a {{join}} chosen USING (exchange)""",
+        "time DESC",
+    ),
     # A gate that starts under another policy than the last one has changed it too.
-    "policy_changes": """
-        FROM (
-            SELECT time, outcome, policy,
-                coalesce(previous, lag(policy) OVER (ORDER BY time)) AS previous, error
+    "policy_changes": (
+        """FROM (
+            SELECT * REPLACE (coalesce(previous, lag(policy) OVER (ORDER BY time)) AS previous)
             FROM (SELECT time, outcome, policy, previous, error FROM policies
                 UNION ALL SELECT time, 'started', policy, NULL, NULL FROM starts))
-        WHERE {period} AND (outcome != 'started' OR policy != previous) ORDER BY time DESC""",
+        WHERE {period} AND (outcome != 'started' OR policy != previous)""",
+        "time DESC",
+    ),
 }
 _TOTALS = f"""
     SELECT count(*) AS requests, count(*) FILTER (verdict = 'allow') AS allowed,
@@ -100,20 +116,23 @@ def chosen(store: Store, wanted: Filter, query: str, **more: object) -> list[Row
 def summarise(store: Store, wanted: Filter, top: int, policy: Policy | None = None) -> Summary:
     [totals] = chosen(store, wanted, _TOTALS)
     sections, left_out = {}, {}
-    for name, template in _SECTIONS.items():
+    for name, (template, order) in _SECTIONS.items():
         query = template.format(period=wanted.period_sql()[0], join="JOIN" if wanted.wanted else "LEFT JOIN")
-        # Where a secret went is never left out.
-        rows = chosen(store, wanted, query if name == "secrets" else f"{query} LIMIT {top + 1:d}")
-        found = len(rows)
-        if name != "secrets" and found > top:
-            found, rows = totals[name] if name == "uploads" else _count(store, wanted, query), rows[:top]
+        # Where a secret went is never left out. Uploads are many, and counted among the totals.
+        most = top if name != "secrets" else None
+        if name == "uploads":
+            rows, found = (
+                chosen(store, wanted, f"{query} ORDER BY {order} LIMIT $most", most=most),
+                totals["uploads"],
+            )
+        else:
+            counted = f"SELECT *, count(*) OVER () AS found FROM ({query}) ORDER BY {order} LIMIT $most"
+            rows = chosen(store, wanted, counted, most=most)
+            found = max((row.pop("found") for row in rows), default=0)
         sections[name], left_out[name] = rows, found - len(rows)
+    sections["denials"].sort(key=lambda denial: -denial["requests"])
     _add_examples(store, wanted, sections["denials"], policy)
     return Summary(totals, sections, left_out, store.reader.bad_lines)
-
-
-def _count(store: Store, wanted: Filter, query: str) -> int:
-    return int(chosen(store, wanted, f"SELECT count(*) AS found FROM ({query})")[0]["found"])
 
 
 def _add_examples(store: Store, wanted: Filter, denials: list[Row], policy: Policy | None) -> None:

@@ -24,6 +24,7 @@ from exitgate.review.web.timeline import timeline
 from exitgate.terminal import inert
 
 TOP = 8
+_HOST_SHOWN = 36
 
 
 def content_policy(*, live: bool) -> str:
@@ -97,6 +98,8 @@ def _environment() -> Environment:
         when=lambda time: wording.moment(time).replace("T", " ").removesuffix("Z"),
         base_name=lambda name: PurePath(name).name,
         instant_after=lambda time: timestamp(datetime.fromisoformat(time) + timedelta(microseconds=1)),
+        # A row is cut at its right edge, and a long host name is told by its end.
+        ending=lambda host: host if len(host) <= _HOST_SHOWN else f"…{host[-_HOST_SHOWN:]}",
         # ASCII, so that a value comes back from the page as it was logged.
         data=json.dumps,
     )

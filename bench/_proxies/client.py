@@ -1,0 +1,81 @@
+"""An HTTP/1.1 client that verifies the certificate, and reads and checks every reply."""
+
+import asyncio
+import base64
+import ssl
+import time
+from urllib.parse import urlsplit
+
+import uvloop
+
+from bench._proxies.content import SMALL
+from bench._proxies.namespace import HOST
+from bench._proxies.peers import Peer
+from bench._proxies.process import Wrong
+
+_MOST_SECONDS = 120
+
+type _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+def latencies(peer: Peer, *, clients: int, connections: int, requests: int) -> list[float]:
+    """Each client opens `connections` in turn, and sends `requests` on each. The first includes opening."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(peer.ca)
+    context.set_alpn_protocols(["http/1.1"])
+    request = (
+        f"GET /api/small?page=2 HTTP/1.1\r\nHost: {HOST}\r\nUser-Agent: bench/1.0\r\nAccept: */*\r\n"
+        f"Accept-Encoding: gzip, deflate\r\nAuthorization: Bearer {peer.token}\r\n\r\n"
+    ).encode()
+    taken: list[float] = []
+
+    async def client() -> None:
+        for _ in range(connections):
+            began = time.perf_counter()
+            reader, writer = await _open(peer, context)
+            for _ in range(requests):
+                writer.write(request)
+                await _check_reply(reader)
+                taken.append((now := time.perf_counter()) - began)
+                began = now
+            writer.close()
+
+    async def everyone() -> None:
+        async with asyncio.timeout(_MOST_SECONDS):
+            await asyncio.gather(*(client() for _ in range(clients)))
+
+    try:
+        uvloop.run(everyone())
+    except (OSError, asyncio.IncompleteReadError) as error:
+        raise Wrong(f"a request failed: {error!r}") from None
+    return taken
+
+
+async def _open(peer: Peer, context: ssl.SSLContext) -> _Connection:
+    if not peer.proxy:
+        return await asyncio.open_connection("127.0.0.1", 443, ssl=context, server_hostname=HOST)
+    proxy = urlsplit(peer.proxy)
+    reader, writer = await asyncio.open_connection(proxy.hostname, proxy.port)
+    head = f"CONNECT {HOST}:443 HTTP/1.1\r\nHost: {HOST}:443\r\n"
+    if proxy.password:
+        login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+        head += f"Proxy-Authorization: Basic {login}\r\n"
+    writer.write(f"{head}\r\n".encode())
+    await _good_head(reader)
+    await writer.start_tls(context, server_hostname=HOST)
+    return reader, writer
+
+
+async def _good_head(reader: asyncio.StreamReader) -> bytes:
+    head = await reader.readuntil(b"\r\n\r\n")
+    if head[9:12] != b"200":
+        raise Wrong(f"the answer was {head!r}")
+    return head
+
+
+async def _check_reply(reader: asyncio.StreamReader) -> None:
+    head = await _good_head(reader)
+    if b"\ncontent-length: %d\r" % len(SMALL) not in head.lower():
+        raise Wrong(f"the length is wrong in {head!r}")
+    if await reader.readexactly(len(SMALL)) != SMALL:
+        raise Wrong("a body was changed")

@@ -1,0 +1,141 @@
+"""The work that is sent through each peer. A load raises `Wrong` unless every reply was right."""
+
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from bench._proxies import content, tools
+from bench._proxies.client import latencies
+from bench._proxies.namespace import HOST
+from bench._proxies.origin import EVENTS, SECRET
+from bench._proxies.peers import BIN, GATE, SRT, Peer
+from bench._proxies.process import Wrong, environment, output
+
+CLIENTS = 8
+URL = f"https://{HOST}"
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    amount: float
+    """In the load's unit."""
+    waits: list[float] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    title: str
+    unit: str
+    run: Callable[[Peer], Done]
+
+
+def _requests(peer: Peer, *, clients: int, connections: int, requests: int) -> Done:
+    waits = latencies(peer, clients=clients, connections=connections, requests=requests)
+    return Done(len(waits), waits)
+
+
+def _curl(peer: Peer, *arguments: str) -> list[str]:
+    options = ["--silent", "--show-error", "--fail", "--max-time", "100", "--cacert", str(peer.ca)]
+    header = f"Authorization: Bearer {peer.token}"
+    return ["curl", *options, "--proxy", peer.proxy, "--header", header, *arguments]
+
+
+def _download(peer: Peer, *, name: str, version: str) -> Done:
+    report = ["--output", "/dev/null", "--write-out", "%{http_code} %{size_download}"]
+    said = output(_curl(peer, version, *report, f"{URL}/api/{name}"), peer.directory)
+    if said != b"200 %d" % content.LARGE_BYTES:
+        raise Wrong(f"the download's status and size were {said.decode()}")
+    return Done(content.LARGE_BYTES / 1e9)
+
+
+def _events(peer: Peer) -> Done:
+    command = _curl(peer, "--no-buffer", f"{URL}/events")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(peer.directory, {})) as curl:
+        assert curl.stdout
+        waits = [time.monotonic() - float(line[6:]) for line in curl.stdout if line.startswith(b"data: ")]
+    if curl.returncode or len(waits) != EVENTS:
+        raise Wrong(f"{len(waits)} of {EVENTS} events came, and curl exited with {curl.returncode}")
+    return Done(EVENTS, waits)
+
+
+def _clone(peer: Peer) -> Done:
+    git = ["git", "-c", f"http.extraHeader=Authorization: Bearer {peer.token}"]
+    command = [*git, "clone", "--quiet", f"{URL}/work.git", "made"]
+    output(command, peer.directory, https_proxy=peer.proxy, GIT_SSL_CAINFO=peer.ca)
+    return _count(peer, "*-*", content.COMMITS * content.FILES_A_COMMIT)
+
+
+def _install(peer: Peer) -> Done:
+    options = ["--quiet", "--no-cache-dir", "--disable-pip-version-check", "--retries", "0"]
+    source = ["--index-url", f"{URL}/simple", "--cert", str(peer.ca)]
+    command = [BIN / "pip", "install", *options, *source, "--target", "made", *content.PACKAGES]
+    output(command, peer.directory, https_proxy=peer.proxy, PIP_CONFIG_FILE="/dev/null")
+    return _count(peer, "*/data", len(content.PACKAGES))
+
+
+def _count(peer: Peer, pattern: str, expected: int) -> Done:
+    if (found := len(list((peer.directory / "made").glob(pattern)))) != expected:
+        raise Wrong(f"{found} of {expected} files came")
+    return Done(1)
+
+
+def tidy(peer: Peer) -> None:
+    shutil.rmtree(peer.directory / "made", ignore_errors=True)
+
+
+def masks(peer: Peer) -> bool:
+    """Whether an origin's echo of the secret is kept from the client."""
+    echo = output(_curl(peer, f"{URL}/api/echo"), peer.directory).decode()
+    if echo not in (f"Bearer {SECRET}", f"Bearer {'*' * len(SECRET)}"):
+        raise Wrong(f"the origin was sent {echo!r}")
+    return SECRET not in echo
+
+
+def start(name: str, peer: Peer) -> Done:
+    """A sandbox that allows nothing, with its proxy."""
+    work, settings = peer.directory / "work", peer.directory / "settings.json"
+    work.mkdir(exist_ok=True)
+    settings.write_text(_NOTHING_ALLOWED)
+    commands = {
+        GATE: [BIN / "exitgate", "run", "--state", peer.directory / "run-state"],
+        SRT: [tools.NODE, tools.SRT / "cli.js", "--settings", settings],
+    }
+    output([*commands[name], "--", "true"], work, HOME=peer.directory)
+    return Done(1)
+
+
+_NOTHING_ALLOWED = """{
+    "network": {"allowedDomains": [], "deniedDomains": []},
+    "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}
+}"""
+
+LOADS = {
+    "kept": Load(
+        f"Kept-alive requests, {CLIENTS} at a time",
+        "request",
+        partial(_requests, clients=CLIENTS, connections=1, requests=500),
+    ),
+    "single": Load(
+        "Kept-alive requests, one at a time",
+        "request",
+        partial(_requests, clients=1, connections=1, requests=1000),
+    ),
+    "new": Load(
+        f"New connections with one request each, {CLIENTS} at a time",
+        "connection",
+        partial(_requests, clients=CLIENTS, connections=40, requests=1),
+    ),
+    "binary": Load("Download of random bytes", "GB", partial(_download, name="binary", version="--http1.1")),
+    "text": Load("Download of JSON", "GB", partial(_download, name="text", version="--http1.1")),
+    "http2": Load(
+        "Download of random bytes, offering HTTP/2",
+        "GB",
+        partial(_download, name="binary", version="--http2"),
+    ),
+    "events": Load("An event stream", "event", _events),
+    "git": Load("git clone of 20 MB", "run", _clone),
+    "pip": Load(f"pip install of {len(content.PACKAGES)} wheels", "run", _install),
+}

@@ -1,0 +1,103 @@
+"""nginx over TLS, with git and an event stream behind it.
+
+All but the package index answers 401 unless the real secret came, so each 200 shows a swap.
+"""
+
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import trustme
+
+from bench._proxies.content import write_content
+from bench._proxies.namespace import HOST
+from bench._proxies.process import serve
+
+SECRET = "tok_" + "Mad3UpF0rTheBenchQ7xZk2Vw9LpR4sYc8Jd"
+EVENTS, EVENT_SECONDS = 100, 0.01
+_BACKEND_PORT = 9000
+
+_NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
+    uwsgi_temp_path temp; scgi_temp_path temp;
+    types {{ text/html html; }}
+    default_type application/octet-stream;
+    keepalive_requests 1000000;
+    map_hash_bucket_size 128;
+    map $http_authorization $stranger {{ "Bearer {secret}" 0; default 1; }}
+    server {{
+        listen 127.0.0.1:443 ssl http2 backlog=1024;
+        ssl_protocols TLSv1.3;
+        ssl_certificate origin.pem; ssl_certificate_key origin.pem;
+        ssl_session_cache shared:sessions:10m;
+        root {root};
+        location /simple/ {{ }}
+        location /api/ {{ if ($stranger) {{ return 401; }} }}
+        location = /api/echo {{ return 200 $http_authorization; }}
+        location / {{
+            if ($stranger) {{ return 401; }}
+            proxy_pass http://127.0.0.1:{backend}; proxy_buffering off;
+        }}
+    }}
+}}
+"""
+
+
+@contextmanager
+def origin(directory: Path) -> Iterator[Path]:
+    """Gives the file of the CA that vouches for it."""
+    directory.mkdir()
+    write_content(directory / "www")
+    ca = trustme.CA()
+    ca.cert_pem.write_to_path(directory / "ca.pem")
+    ca.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(directory / "origin.pem")
+    settings = _NGINX.format(secret=SECRET, root=directory / "www", backend=_BACKEND_PORT)
+    (directory / "nginx.conf").write_text(settings)
+    handler = type("Handler", (_Backend,), {"repository": directory / "www" / "work"})
+    with ThreadingHTTPServer(("127.0.0.1", _BACKEND_PORT), handler) as backend:
+        threading.Thread(target=backend.serve_forever, daemon=True).start()
+        with serve(["nginx", "-e", "stderr", "-p", directory, "-c", "nginx.conf"], 443, directory):
+            yield directory / "ca.pem"
+        backend.shutdown()
+
+
+class _Backend(BaseHTTPRequestHandler):
+    repository: Path
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        if self.path == "/events":
+            self._events()
+        else:
+            self._git("advertisement", b"", "--advertise-refs")
+
+    def do_POST(self) -> None:
+        self._git("result", self.rfile.read(int(self.headers["Content-Length"])))
+
+    def _events(self) -> None:
+        """Each says when it was sent."""
+        self._begin("text/event-stream")
+        for _ in range(EVENTS):
+            time.sleep(EVENT_SECONDS)
+            self.wfile.write(b"data: %.7f\n\n" % time.monotonic())
+
+    def _git(self, kind: str, asked: bytes, *flags: str) -> None:
+        self._begin(f"application/x-git-upload-pack-{kind}")
+        command = ["env", "GIT_PROTOCOL=version=2", "git", "upload-pack", "--stateless-rpc", *flags]
+        subprocess.run([*command, self.repository], input=asked, stdout=self.connection.fileno(), check=True)
+
+    def _begin(self, content_type: str) -> None:
+        self.send_response(200)
+        self.send_header("Content-Type", content_type)
+        self.end_headers()
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

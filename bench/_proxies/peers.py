@@ -1,0 +1,189 @@
+"""The proxies. Each allows one host, verifies it, and swaps a placeholder for the secret.
+
+Whichever can sign with a P-256 key does, since RSA makes a handshake dearer.
+"""
+
+import json
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import trustme
+
+from bench._proxies import tools
+from bench._proxies.namespace import HOST
+from bench._proxies.origin import SECRET
+from bench._proxies.process import Server, Wrong, output, serve
+
+BIN = Path(sys.executable).parent
+DIRECT, GATE, MITMDUMP, SQUID, SRT = "no proxy", "exitgate", "mitmdump", "Squid", "sandbox-runtime"
+LARGE_GATE = "exitgate-10k"
+_PLACEHOLDER = "placeholder-for-the-benchmark"
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    directory: Path
+    ca: Path
+    token: str
+    """What its clients send for the secret."""
+    proxy: str = ""
+    server: Server | None = None
+
+
+type Start = Callable[[Path, int, Path], AbstractContextManager[Peer]]
+"""Given a directory and a port of its own, and the origin's CA."""
+
+
+@contextmanager
+def _direct(directory: Path, port: int, origin_ca: Path) -> Iterator[Peer]:
+    yield Peer(directory, origin_ca, SECRET)
+
+
+@contextmanager
+def _gate(directory: Path, port: int, origin_ca: Path, *, services: int, secrets: int) -> Iterator[Peer]:
+    (directory / "policy.yaml").write_text(_policy(origin_ca, services, secrets))
+    flags = ["--policy", "policy.yaml", "--state", "state"]
+    given = json.loads(output([BIN / "exitgate", "env", *flags, "--format", "json"], directory))
+    values = {f"TOKEN_{n}": f"tok_{n:04}{SECRET[:7:-1]}" for n in range(1, secrets)} | {"TOKEN_0": SECRET}
+    command = [BIN / "exitgate", "serve", *flags, "--listen", f"127.0.0.1:{port}"]
+    with serve(command, port, directory, **values) as server:
+        yield Peer(directory, directory / "state" / "ca.pem", given["TOKEN_0"], _url(port), server)
+    output([BIN / "exitgate", "audit", "verify", "--state", "state"], directory)
+
+
+def _policy(origin_ca: Path, services: int, secrets: int) -> str:
+    lines = ["version: 1", "secrets:", *(f"  TOKEN_{n}: {{env: TOKEN_{n}}}" for n in range(secrets))]
+    lines += ["services:"]
+    for n in range(services):
+        lines += [
+            f"  service-{n}:",
+            f"    hosts: [{f'api.s{n}.test' if n else HOST}]",
+            '    allow: ["GET /api/**", "GET /simple/**", "GET /events", "GET,POST /work.git/**"]',
+            '    deny: ["/api/admin/**"]',
+            *([f"    secrets: [TOKEN_{n}]"] if n < secrets else []),
+            *([] if n else ["    private: [127.0.0.1/32]", f"    ca_file: {origin_ca}"]),
+        ]
+    return "\n".join(lines) + "\n"
+
+
+_ADDON = f"""
+def requestheaders(flow):
+    headers = flow.request.headers
+    if flow.request.host != "{HOST}":
+        flow.kill()
+    elif "authorization" in headers:
+        headers["authorization"] = headers["authorization"].replace("{_PLACEHOLDER}", "{SECRET}")
+
+def responseheaders(flow):
+    flow.response.stream = True
+"""
+
+
+@contextmanager
+def _mitmdump(directory: Path, port: int, origin_ca: Path) -> Iterator[Peer]:
+    ca = _make_ca(directory, "mitmproxy-ca.pem")
+    (directory / "swap.py").write_text(_ADDON)
+    options = [f"confdir={directory}", f"ssl_verify_upstream_trusted_ca={origin_ca}"]
+    command = [BIN / "mitmdump", "--quiet", "--scripts", "swap.py", "--mode", f"regular@127.0.0.1:{port}"]
+    with serve([*command, *(f"--set={option}" for option in options)], port, directory) as server:
+        yield Peer(directory, ca, _PLACEHOLDER, _url(port), server)
+
+
+# Bumping at the first step is Squid's cheapest way: it does not dial the origin to copy a certificate.
+_SQUID = """
+http_port 127.0.0.1:{port} ssl-bump tls-cert={directory}/signer.pem generate-host-certificates=on
+sslcrtd_program {certgen}
+sslcrtd_children 1
+ssl_bump bump all
+tls_outgoing_options cafile={origin_ca}
+acl origin dstdomain -n {host}
+acl placeholder req_header Authorization {placeholder}
+http_access allow origin
+http_access deny all
+request_header_access Authorization deny placeholder
+request_header_add Authorization "Bearer {secret}" placeholder
+cache deny all
+cache_mem 0
+read_ahead_gap 256 KB
+access_log stdio:{directory}/access.log
+cache_log {directory}/cache.log
+pid_filename none
+pinger_enable off
+dns_nameservers 127.0.0.1
+visible_hostname localhost
+max_filedescriptors 4096
+shutdown_lifetime 0 seconds
+"""
+
+
+@contextmanager
+def _squid(directory: Path, port: int, origin_ca: Path) -> Iterator[Peer]:
+    ca = _make_ca(directory, "signer.pem")
+    certgen = shutil.which("security_file_certgen", path="/usr/lib/squid:/usr/lib64/squid:/usr/libexec/squid")
+    if not certgen:
+        raise Wrong("its security_file_certgen was not found")
+    names = {"host": HOST, "placeholder": _PLACEHOLDER, "secret": SECRET, "certgen": certgen}
+    settings = directory / "squid.conf"
+    settings.write_text(_SQUID.format(port=port, directory=directory, origin_ca=origin_ca, **names))
+    with serve(["squid", "-N", "-f", settings], port, directory) as server:
+        yield Peer(directory, ca, _PLACEHOLDER, _url(port), server)
+
+
+# Clients reach its proxy directly, which spares it the two socat relays of its sandbox.
+_SRT = """
+import {{ writeFileSync }} from "node:fs";
+import {{ createServer }} from "node:net";
+import {{ SandboxManager as manager }} from "{library}";
+
+await manager.initialize({{
+    network: {{
+        allowedDomains: ["{host}", "127.0.0.1:443"],
+        deniedDomains: [],
+        tlsTerminate: {{}},
+    }},
+    filesystem: {{ denyRead: [], allowWrite: [], denyWrite: [] }},
+    credentials: {{ envVars: [{{ name: "TOKEN", mode: "mask", injectHosts: ["{host}"] }}] }},
+}});
+writeFileSync("started.json", JSON.stringify({{
+    token: manager.getSentinelRegistry().register("TOKEN", process.env.TOKEN, ["{host}"]),
+    proxy: `http://srt:${{manager.getProxyAuthToken()}}@127.0.0.1:${{manager.getProxyPort()}}`,
+    ca: manager.getMitmCA().certPath,
+}}));
+createServer((probe) => probe.destroy()).listen({port}, "127.0.0.1");
+"""
+
+
+@contextmanager
+def _srt(directory: Path, port: int, origin_ca: Path) -> Iterator[Peer]:
+    """It picks its own port, so `port` only tells that it is ready."""
+    (directory / "proxy.mjs").write_text(_SRT.format(library=tools.SRT / "index.js", host=HOST, port=port))
+    variables = {"TOKEN": SECRET, "NODE_EXTRA_CA_CERTS": str(origin_ca), "TMPDIR": str(directory)}
+    with serve([tools.NODE, "proxy.mjs"], port, directory, **variables) as server:
+        started = json.loads((directory / "started.json").read_text())
+        yield Peer(directory, Path(started["ca"]), started["token"], started["proxy"], server)
+
+
+def _make_ca(directory: Path, signer: str) -> Path:
+    ca = trustme.CA()
+    (directory / signer).write_bytes(ca.private_key_pem.bytes() + ca.cert_pem.bytes())
+    ca.cert_pem.write_to_path(directory / "ca.pem")
+    return directory / "ca.pem"
+
+
+def _url(port: int) -> str:
+    return f"http://127.0.0.1:{port}"
+
+
+PEERS: dict[str, Start] = {
+    DIRECT: _direct,
+    GATE: partial(_gate, services=1, secrets=1),
+    LARGE_GATE: partial(_gate, services=10_000, secrets=100),
+    MITMDUMP: _mitmdump,
+    SQUID: _squid,
+    SRT: _srt,
+}

@@ -1,0 +1,95 @@
+"""Samples, the tables that are made of them, and the targets."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median, quantiles
+
+from bench._proxies.peers import DIRECT, GATE, LARGE_GATE, MITMDUMP, SQUID, SRT
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One round of one load. Times are in seconds for one of the load's units."""
+
+    wall: float
+    cpu: float
+    peak_bytes: int
+    waits: list[float]
+
+    @property
+    def p50(self) -> float:
+        return median(self.waits)
+
+
+type Samples = dict[str, list[Sample]]
+"""By peer, in the order of the rounds."""
+
+
+def table(title: str, unit: str, samples: Samples) -> str:
+    rows = {name: _cells(unit, rounds) for name, rounds in samples.items()}
+    columns = list(max(rows.values(), key=len))
+    lines = [["", *columns], *([name, *(row.get(c, "") for c in columns)] for name, row in rows.items())]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    texts = ("  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines)
+    return "\n".join(["", title, *texts])
+
+
+def _cells(unit: str, rounds: Sequence[Sample]) -> dict[str, str]:
+    cells = {}
+    wall = median(sample.wall for sample in rounds)
+    if peak := max(sample.peak_bytes for sample in rounds):
+        cells[f"CPU/{unit}"] = _time(median(sample.cpu for sample in rounds))
+        cells["peak memory"] = f"{peak / 1e6:.0f} MB"
+    if unit == "run":
+        cells["wall time"] = _time(wall)
+    elif unit != "event":
+        cells[f"{unit}/s"] = f"{1 / wall:.2f}" if unit == "GB" else f"{1 / wall:,.0f}"
+    if waits := [wait for sample in rounds for wait in sample.waits]:
+        cells |= {"p50": _time(median(waits)), "p99": _time(quantiles(waits, n=100)[98])}
+    return cells
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.1 else f"{seconds * 1000:#.3g} ms"
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    what: str
+    load: str
+    against: str
+    most: float
+    figure: str = "cpu"
+    peer: str = GATE
+
+    def compare(self, ours: Sample, theirs: Sample) -> float:
+        """A ratio, or for a wait the milliseconds that were added."""
+        mine, other = getattr(ours, self.figure), getattr(theirs, self.figure)
+        return float((mine - other) * 1000 if self.figure == "p50" else mine / other)
+
+
+TARGETS = (
+    Target("CPU a kept-alive request, over mitmdump's", "kept", MITMDUMP, 0.65),
+    Target("CPU a new connection, over mitmdump's", "new", MITMDUMP, 0.75),
+    Target("CPU a new connection, over sandbox-runtime's", "new", SRT, 1),
+    Target("CPU a GB of random bytes, over Squid's", "binary", SQUID, 1),
+    Target("CPU a GB of JSON, over Squid's", "text", SQUID, 1),
+    Target("Time to start, over sandbox-runtime's", "start", SRT, 1, "wall"),
+    Target("Milliseconds added to an event", "events", DIRECT, 2, "p50"),
+    Target("CPU a kept-alive request, 10,000 services over one", "kept", GATE, 1.1, peer=LARGE_GATE),
+    Target("CPU a new connection, 10,000 services over one", "new", GATE, 1.1, peer=LARGE_GATE),
+    Target("CPU a GB, 10,000 services over one", "binary", GATE, 1.1, peer=LARGE_GATE),
+)
+
+
+def verdicts(results: dict[str, Samples]) -> Iterator[tuple[str, str]]:
+    """Each target is judged by the median of its rounds, comparing samples that were taken side by side."""
+    for target in TARGETS:
+        samples = results.get(target.load, {})
+        if target.peer not in samples or target.against not in samples:
+            yield "not run", target.what
+            continue
+        rounds = list(map(target.compare, samples[target.peer], samples[target.against]))
+        figure, spread = median(rounds), f"{min(rounds):.2f} to {max(rounds):.2f}"
+        text = f"{target.what}: {figure:.2f} ({spread}; target at most {target.most:g})"
+        yield "met" if figure <= target.most else "MISSED", text

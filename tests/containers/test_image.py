@@ -1,0 +1,166 @@
+"""`exitgate run --image`, against a real engine."""
+
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import termios
+
+import pytest
+
+from demo.agent import REPORT
+from tests.containers.engine import AGENT, BASE, GATE, ROOT, docker, inspect
+from tests.containers.world import AGENT_COMMAND, BASE_URL, SECRETS, assert_demo_worked
+from tests.sandbox.box import POLICY, SECRET, wait_until
+from tests.support.gate import write_policy
+
+IMAGE = ("--image", BASE)
+
+
+def ours():
+    return docker("ps", "--all", "--quiet", "--filter", "label=exitgate").split()
+
+
+@pytest.fixture(autouse=True)
+def with_docker(base, box):
+    box.env |= {name: value for name, value in os.environ.items() if name == "PATH" or "DOCKER" in name}
+    yield
+    box.close()
+    wait_until(lambda: not ours())
+
+
+def started(box, script, *flags):
+    process = box.start(*IMAGE, *flags, "--", "sh", "-c", script)
+    assert process.stdout.readline() == "up\n", process.stderr.read()
+    return process
+
+
+def test_the_demo_runs_and_nothing_gets_round_the_gate(box, world):
+    for name, text in world.policy_files.items():
+        box.write(name, text)
+    box.write("inside.sh", (ROOT / "demo/inside.sh").read_text())
+    box.env |= SECRETS
+    flags = ("--image", AGENT, "-p", "policy.yaml", "--env", BASE_URL)
+    output = box.sh("sh inside.sh 8443 && exitgate doctor --inside", *flags)
+    assert "ok   routes: there are none" in output
+    done = box.run(*flags, "--", *AGENT_COMMAND)
+    assert done.returncode == 0, done.stderr
+    assert_demo_worked(output + done.stderr, (box.work / REPORT).read_bytes())
+    assert box.run(*flags, "--", *world.escape("confined")).stdout == "tried\n"
+    world.assert_never_heard("confined")
+
+
+@pytest.mark.parametrize("relay", [(), ("--relay-image", GATE)])
+def test_bodies_pass_whole_with_or_without_the_proxy_variables(box, images, origin, tmp_path_factory, relay):
+    body = os.urandom(20 << 20)
+    origin.default = lambda handler: handler.reply(body)
+    (box.work / "up").write_bytes(body)
+    policy = write_policy(
+        tmp_path_factory.mktemp("p"), {"api": origin.service("api.test", secrets=["TOKEN"])}
+    )
+    curl = 'curl -fsS -H "Authorization: Bearer $TOKEN" -T up https://api.test/'
+    box.sh(f"{curl} -o a & {curl} --noproxy '*' -o b; wait", *IMAGE, *relay, "-p", policy)
+    assert (box.work / "a").read_bytes() == (box.work / "b").read_bytes() == body
+    assert [seen.sha256 for seen in origin.seen] == [hashlib.sha256(body).hexdigest()] * 2
+    assert [record["secrets"] for record in box.requests()] == [["TOKEN"]] * 2
+
+
+def test_no_secret_is_in_an_argument_or_an_inspection_and_there_are_no_privileges(box, tmp_path):
+    box.write("policy.yaml", POLICY)
+    (tmp_path / "config.json").write_text(
+        json.dumps({"proxies": {"default": {"ftpProxy": "http://u:pw-1@p.test"}}})
+    )
+    box.env["DOCKER_CONFIG"] = str(tmp_path)
+    started(box, "cat /proc/self/status /proc/*/environ >seen; echo up; sleep 60", "-p", "policy.yaml")
+    containers = [inspect(name) for name in ours()]
+    seen = (box.work / "seen").read_text()
+    everything = (
+        json.dumps(containers) + seen + subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
+    )
+    assert SECRET not in everything and "pw-1" not in everything and "TOKEN=exitgate_" in seen
+    assert "CapBnd:\t0000000000000000" in seen and "NoNewPrivs:\t1" in seen
+    assert sorted(c["HostConfig"]["NetworkMode"].partition(":")[0] for c in containers) == [
+        "container",
+        "none",
+    ]
+
+
+def test_what_is_the_gates_stays_out_of_reach(box):
+    box.git("init", "-q")
+    box.write("secret.txt", SECRET)
+    box.write('conf, "x"/policy.yaml', POLICY.replace("env: REAL_TOKEN", "file: ../secret.txt"))
+    attempts = {
+        "work": "touch new && touch $HOME/x /tmp/x && git add new",
+        "secret": f"grep -r {SECRET[:9]} .",
+        "state": "ls st/ca.key",
+        "log": "grep -q . log.jsonl",
+        "policy": "echo >> conf*/policy.yaml",
+        "move": "mv conf* other",
+        "hooks": "touch .git/hooks/pre-commit",
+        "git": "mv .git old",
+        "relay": "ls /proc/1/root/ || cat /proc/1/fd/0",
+    }
+    flags = (*IMAGE, "-p", 'conf, "x"/policy.yaml', "--state", "st", "--audit", "log.jsonl")
+    assert box.succeeding(attempts, *flags) == {"work"}
+    assert list((box.work / "st/runs").iterdir()) == []
+
+
+def test_replacing_the_policy_from_outside_ends_the_run(box):
+    box.write("policy.yaml", POLICY)
+    process = started(box, "echo up; sleep 60", "-p", "policy.yaml")
+    box.write("new.yaml", POLICY).rename(box.work / "policy.yaml")
+    assert process.wait(30) == 125 and "was replaced" in process.stderr.read()
+
+
+def test_what_docker_cannot_protect_is_refused(box):
+    box.write("real.yaml", POLICY)
+    (box.work / "link.yaml").symlink_to("real.yaml")
+    done = box.run(*IMAGE, "-p", "link.yaml", "--", "true")
+    assert done.returncode == 125 and "symbolic link" in done.stderr
+    (box.work / "REAL.YAML").symlink_to("real.yaml")
+    done = box.run(*IMAGE, "-p", "real.yaml", "--", "true")
+    assert done.returncode == 125 and "ignores letter case" in done.stderr
+
+
+def test_streams_and_exit_codes(box):
+    script = 'cat; echo "$LINES_" >&2; sleep 60 & exit 7'
+    done = box.run(*IMAGE, "--env", "LINES_=a\nb", "--", "sh", "-c", script, input="in")
+    assert (done.returncode, done.stdout) == (7, "in") and done.stderr.startswith("a\nb\n")
+    assert box.run(*IMAGE, "--", "sh", "-c", "kill -TERM $$").returncode == 143
+    assert box.run(*IMAGE, "--", "no-such-command").returncode == 127
+    assert ours() == []
+    box.env["DOCKER_HOST"] = f"unix://{box.root}/none.sock"
+    done = box.run(*IMAGE, "--", "true")
+    assert done.returncode == 125 and "none.sock" in done.stderr
+
+
+def test_a_signal_reaches_the_command_and_one_that_ignores_it_is_killed(box):
+    process = started(box, "trap 'echo tidied; exit 3' TERM; echo up; sleep 60 & wait")
+    process.terminate()
+    assert (process.wait(30), process.stdout.read()) == (3, "tidied\n")
+    process = started(box, "trap '' TERM; echo up; sleep 60", "--grace", "0.1")
+    process.terminate()
+    assert (process.wait(30), ours()) == (137, [])
+
+
+def test_nothing_outlives_a_launcher_that_is_killed(box):
+    started(box, "trap '' TERM HUP; echo up; sleep 600").send_signal(signal.SIGKILL)
+    wait_until(lambda: not ours())
+    box.sh("true", *IMAGE)
+    assert list((box.state / "runs").iterdir()) == []
+
+
+def test_the_terminal_works_and_so_does_the_question(user, origin, tmp_path_factory):
+    policy = write_policy(tmp_path_factory.mktemp("p"), {"api": origin.service("api.test", ask="all")})
+    process = user.start(*IMAGE, "-p", policy, "--env", "PS1=inside> ", "--", "bash", "--norc")
+    user.sees("inside> ")
+    termios.tcsetwinsize(user.master, (40, 120))
+    user.type("until stty size | grep ^40; do sleep 0.05; done; sh -c 'echo u$0; exec sleep 60' p\r")
+    user.sees("40 120\r\nup")
+    user.type("\x03")
+    user.sees("inside> ")
+    user.type("curl -fsS https://api.test/; exit 5\r")
+    user.type(f"{user.is_asked()[1]}\r")
+    user.sees("the log is")
+    assert (process.wait(30), len(origin.seen), user.restored) == (5, 1, True)
