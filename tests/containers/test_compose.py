@@ -73,8 +73,7 @@ def test_the_demo_runs_and_nothing_gets_round_the_gate(compose, world):
 def test_an_image_is_not_root_has_bytecode_and_a_health_check_and_no_sources(images, image):
     settings = inspect(image)["Config"]
     assert int(settings["User"].partition(":")[0]) > 0 and settings["Healthcheck"]["Test"]
-    script = "import os, json, exitgate.limits as m; print([os.path.exists(p) for p in (json.__cached__, m.__cached__, '/source')])"
-    assert (
-        docker("run", "--rm", "--read-only", "--network=none", "--entrypoint=python3", image, "-c", script)
-        == "[True, True, False]"
-    )
+    script = "import os, json, exitgate.limits as m\n"
+    script += "print(*map(os.path.exists, (json.__cached__, m.__cached__, '/source')))"
+    flags = ("--rm", "--read-only", "--network=none", "--entrypoint=python3")
+    assert docker("run", *flags, image, "-c", script) == "True True False"

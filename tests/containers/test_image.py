@@ -72,12 +72,13 @@ def test_no_secret_is_in_an_argument_or_an_inspection_and_there_are_no_privilege
         json.dumps({"proxies": {"default": {"ftpProxy": "http://u:pw-1@p.test"}}})
     )
     box.env["DOCKER_CONFIG"] = str(tmp_path)
-    started(box, "cat /proc/self/status /proc/*/environ >seen; echo up; sleep 60", "-p", "policy.yaml")
+    script = "cat /proc/self/status /proc/*/environ >seen; echo up; sleep 60"
+    launcher = started(box, script, "-p", "policy.yaml")
+    clients = subprocess.check_output(["ps", "-ww", "-o", "args", "--ppid", str(launcher.pid)], text=True)
+    assert clients.count("docker run") == 2
     containers = [inspect(name) for name in ours()]
     seen = (box.work / "seen").read_text()
-    everything = (
-        json.dumps(containers) + seen + subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
-    )
+    everything = json.dumps(containers) + seen + clients
     assert SECRET not in everything and "pw-1" not in everything and "TOKEN=exitgate_" in seen
     assert "CapBnd:\t0000000000000000" in seen and "NoNewPrivs:\t1" in seen
     assert sorted(c["HostConfig"]["NetworkMode"].partition(":")[0] for c in containers) == [

@@ -125,7 +125,7 @@ def test_a_strangers_credential_is_refused_where_a_secret_is_kept(gate, origin, 
     assert gate.curl("https://api.test/?access_token=strangers").reason == "foreign_credential"
     assert origin.connections == 0
     assert gate.curl("-H", "Authorization: Bearer strangers", "https://other.test/").status == 200
-    assert "strangers" not in str([record for record in gate.records() if record["event"] != "start"])
+    assert "strangers" not in str(gate.records())
 
 
 def test_cookies_are_dropped_both_ways_where_a_secret_is_kept(gate, origin, other):

@@ -1,0 +1,73 @@
+"""A pod's spec, run as a group of Docker containers with one network. It stands in for the kubelet."""
+
+import re
+
+from tests.containers.engine import BASE, docker, inspect
+from tests.support.gate import eventually
+
+PROBE = "import sys, urllib.request as u; u.urlopen(sys.argv[1], timeout=2)"
+
+
+class Pod:
+    def __init__(self, world, directory, spec, files, services=()):
+        """`files` holds the content of each ConfigMap and Secret, by its name."""
+        self.world, self.directory, self.spec, self.files = world, directory, spec, files
+        self._pause = world.container(
+            "--network", world.network, "--dns", world.address, BASE, "sleep", "900"
+        )
+        self.address = inspect(self._pause)["NetworkSettings"]["Networks"][world.network]["IPAddress"]
+        self._services = dict(services)
+        self.running = {}
+        for volume in spec["volumes"]:
+            (path := directory / volume["name"]).mkdir(parents=True)
+            path.chmod(0o777)
+            source = volume.get("configMap", {}).get("name") or volume.get("secret", {}).get("secretName")
+            for name, text in files[source].items() if source else ():
+                (path / name).write_text(text)
+        for container in spec.get("initContainers", ()):
+            if container.get("restartPolicy") == "Always":
+                self.start(container)
+            else:
+                self.run(container)
+
+    def run(self, container, check=True):
+        return docker("run", "--rm", *self._arguments(container), check=check)
+
+    def start(self, container):
+        self.running[container["name"]] = name = self.world.container(*self._arguments(container))
+        probe = container["startupProbe"]["httpGet"]
+        [port] = [each["containerPort"] for each in container["ports"] if each["name"] == probe["port"]]
+        url = f"http://{self.address}:{port}{probe['path']}"
+
+        def ready():
+            assert inspect(name)["State"]["Running"], docker("logs", name, check=False).stderr
+            from_outside = ("--rm", "--network", self.world.network, BASE, "python3", "-c", PROBE, url)
+            return docker("run", *from_outside, check=False).returncode == 0
+
+        eventually(ready, 60)
+
+    def _arguments(self, container):
+        variables = dict(self._services)
+        for source in container.get("envFrom", ()):
+            variables |= self.files[source["secretRef"]["name"]]
+
+        def expand(text):
+            return re.sub(r"\$\((\w+)\)", lambda match: variables[match[1]], text)
+
+        for each in container.get("env", ()):
+            if "valueFrom" in each:
+                assert each["valueFrom"] == {"fieldRef": {"fieldPath": "status.podIP"}}
+            variables[each["name"]] = expand(each.get("value", self.address))
+        security = container["securityContext"]
+        flags = ["--network", f"container:{self._pause}", "--no-healthcheck"]
+        flags += ["--user", f"{security['runAsUser']}:{security.get('runAsGroup', 0)}"]
+        flags += ["--read-only"] * security["readOnlyRootFilesystem"]
+        flags += ["--security-opt=no-new-privileges"] * (not security["allowPrivilegeEscalation"])
+        flags += [f"--cap-{how}={name}" for how, names in security["capabilities"].items() for name in names]
+        flags += [f"--env={name}={value}" for name, value in variables.items()]
+        for mount in container.get("volumeMounts", ()):
+            mode = "ro" if mount.get("readOnly") else "rw"
+            flags += ["--volume", f"{self.directory / mount['name']}:{mount['mountPath']}:{mode}"]
+        flags += ["--entrypoint="] * ("command" in container)
+        words = [*container.get("command", ()), *container.get("args", ())]
+        return [*flags, container["image"], *map(expand, words)]

@@ -1,0 +1,125 @@
+"""The chart, installed with Helm into a real API server. There is no kubelet, so no pod runs."""
+
+import json
+import shutil
+import socket
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+import trustme
+
+from tests.containers.chart import CHART, helm, pod_of, render
+from tests.support.gate import eventually
+
+CA = trustme.CA()
+SHARED = {
+    "mode": "shared",
+    "gate": {"secret": "real"},
+    "agent": {"client": "reports", "envSecret": "reports"},
+    "shared": {"ca": CA.cert_pem.bytes().decode()},
+}
+
+
+def kubectl(*arguments, send=None):
+    return subprocess.run(["kubectl", *arguments], input=json.dumps(send), capture_output=True, text=True)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    if missing := [name for name in ("etcd", "kube-apiserver", "kubectl", "helm") if not shutil.which(name)]:
+        pytest.skip(f"not installed: {', '.join(missing)}")
+    home, port = tmp_path_factory.mktemp("cluster"), free_port()
+    store, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+    CA.cert_pem.write_to_path(home / "ca.pem")
+    CA.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(home / "server.pem")
+    (home / "tokens").write_text("made-up,admin,1,system:masters\n")
+    server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": "ca.pem"}
+    settings = {
+        "clusters": [{"name": "test", "cluster": server}],
+        "users": [{"name": "test", "user": {"token": "made-up"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    (home / "config").write_text(json.dumps(settings))
+    commands = [
+        f"etcd --listen-client-urls={store} --advertise-client-urls={store} --listen-peer-urls={peers}",
+        f"""kube-apiserver --etcd-servers={store} --bind-address=127.0.0.1 --secure-port={port}
+        --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --token-auth-file=tokens
+        --tls-cert-file=server.pem --tls-private-key-file=server.pem --service-cluster-ip-range=192.0.2.0/24
+        --service-account-key-file=server.pem --service-account-signing-key-file=server.pem
+        --service-account-issuer=https://cluster.test --disable-admission-plugins=ServiceAccount""",
+    ]
+    with ExitStack() as stack:
+        log = stack.enter_context((home / "log").open("w"))
+        for command in commands:
+            process = stack.enter_context(subprocess.Popen(command.split(), cwd=home, stdout=log, stderr=log))
+            stack.callback(process.kill)
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("KUBECONFIG", str(home / "config"))
+        eventually(lambda: kubectl("get", "--raw=/readyz").returncode == 0, 90)
+        yield
+
+
+def install(namespace, level, values):
+    labels = {"pod-security.kubernetes.io/enforce": level}
+    space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}}
+    assert kubectl("create", "-f-", send=space).returncode == 0
+    done = helm("install", "demo", CHART, "--namespace", namespace, values=values)
+    assert done.returncode == 0, done.stderr
+    kinds = "jobs,deployments,services,hpa,pdb,networkpolicies,configmaps"
+    return json.loads(kubectl("get", kinds, "-n", namespace, "-o", "json").stdout)["items"]
+
+
+def admit(namespace, template):
+    """Pod Security judges pods, and no controller is here to make them."""
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": template["spec"]}
+    return kubectl("create", "--dry-run=server", "--validate=strict", "-n", namespace, "-f-", send=pod)
+
+
+def test_the_shared_shape_passes_pod_security_restricted(cluster):
+    objects = install("shared", "restricted", SHARED)
+    kinds = "ConfigMap Deployment HorizontalPodAutoscaler Job NetworkPolicy PodDisruptionBudget Service"
+    assert sorted({each["kind"] for each in objects}) == kinds.split()
+    for kind in ("Deployment", "Job"):
+        assert admit("shared", pod_of(objects, kind)).stderr == ""
+
+    def picked(selector):
+        pods = {kind: pod_of(objects, kind)["metadata"]["labels"] for kind in ("Deployment", "Job")}
+        return [kind for kind, has in pods.items() if selector["matchLabels"].items() <= has.items()]
+
+    [confining] = [each["spec"] for each in objects if "egress" in each.get("spec", {})]
+    [way_out] = confining["egress"]
+    assert picked(confining["podSelector"]) == ["Job"] and "Egress" in confining["policyTypes"]
+    assert [picked(peer["podSelector"]) for peer in way_out["to"]] == [["Deployment"]]
+    assert way_out["ports"] == [{"protocol": "TCP", "port": 8080}]
+
+
+def test_the_sidecar_shape_is_accepted_where_its_lockdown_may_have_net_admin(cluster):
+    assert admit("open", pod_of(install("open", "privileged", {}), "Job")).stderr == ""
+    assert "NET_ADMIN" in admit("baseline", pod_of(install("baseline", "baseline", {}), "Job")).stderr
+
+
+@pytest.mark.parametrize("values", [{"gate": {"secret": "real"}}, SHARED])
+def test_the_agent_mounts_nothing_of_the_gates(values):
+    [agent] = pod_of(render(values), "Job")["spec"]["containers"]
+    assert [mount["name"] for mount in agent["volumeMounts"]] == ["public", "work", "tmp"]
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"agent": {"runAsUser": 65532}}, "the gate's user"),
+        ({"mode": "shard"}, "mode"),
+        ({"gate": {"secrets": "real"}}, "secrets"),
+        (SHARED | {"shared": {"ca": CA.private_key_pem.bytes().decode()}}, "private key"),
+        (SHARED | {"shared": {}}, "shared.ca"),
+    ],
+)
+def test_values_that_would_not_confine_are_refused(values, words):
+    done = helm("template", "demo", CHART, "--kube-version", "1.29.0", values=values)
+    assert done.returncode and words in done.stderr
