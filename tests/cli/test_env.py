@@ -1,5 +1,6 @@
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -55,3 +56,18 @@ def test_the_variables_are_those_that_run_sets(env, tmp_path):
 def test_a_value_that_would_not_work_is_refused(env, flags, why):
     result = env(*flags)
     assert (result.exit_code, result.stdout, why in result.stderr) == (2, "", True)
+
+
+def test_into_writes_all_that_a_container_needs_and_no_key(env, tmp_path):
+    (public := tmp_path / "public").mkdir()
+    assert env("--into", str(public)).output == ""
+    assert sorted(path.name for path in public.iterdir()) == ["ca.pem", "env.sh"]
+    assert all(path.stat().st_mode & 0o004 for path in public.iterdir())
+    shown = subprocess.check_output(["sh", "-c", '. ./env.sh; cat "$SSL_CERT_FILE"'], cwd=public, text=True)
+    assert shown == (tmp_path / "state/ca.pem").read_text()
+
+
+def test_the_chart_sets_the_same_ca_variables(env):
+    variables = json.loads(env("--format", "json", "--ca", "/ca").stdout)
+    listed = Path(__file__).parents[2] / "deploy/helm/exitgate/files/ca-variables"
+    assert listed.read_text().split() == [name for name, value in variables.items() if value == "/ca"]

@@ -150,8 +150,5 @@ def _policy(file: Path) -> str:
 
 
 def _secret(spec: SecretSpec, directory: Path) -> str:
-    try:
-        Keyring.open({spec.name: spec}, State.open(directory).placeholder_key())
-    except StartError as error:
-        raise StartError(f"{error} Put its value there, or name another source in the policy.") from None
+    Keyring.open({spec.name: spec}, State.open(directory).placeholder_key())
     return f"read from {describe(spec.source)}"

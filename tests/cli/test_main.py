@@ -1,0 +1,32 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from exitgate.cli.main import main
+from tests.sandbox.box import EXITGATE
+
+
+def test_tab_completes_commands_and_flags_in_bash():
+    script = """eval "$(exitgate completion bash)"
+    tab() { COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); COMPREPLY=(); _exitgate_completion exitgate; }
+    tab exitgate audit ver; echo "${COMPREPLY[@]}"
+    tab exitgate run --report; echo "${COMPREPLY[@]}"
+    """
+    env = {"PATH": f"{Path(EXITGATE).parent}:/usr/bin:/bin"}
+    assert subprocess.check_output(["bash", "-c", script], env=env, text=True) == "verify\n--report-only\n"
+
+
+def test_on_macos_run_names_the_ways_that_work(monkeypatch):
+    CliRunner().invoke(main, ["run", "--help"])  # Its imports see the real platform.
+    monkeypatch.setattr(sys, "platform", "darwin")
+    result = CliRunner().invoke(main, ["run", "--", "true"])
+    assert result.exit_code == 125 and "--image" in result.stderr and "exitgate serve" in result.stderr
+
+
+@pytest.mark.parametrize("seconds", ["nan", "inf", "-1"])
+def test_a_time_is_a_real_number_of_seconds(seconds):
+    result = CliRunner().invoke(main, ["run", "--idle-timeout", seconds, "--", "true"])
+    assert result.exit_code == 2 and "--idle-timeout" in result.stderr
