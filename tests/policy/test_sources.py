@@ -28,7 +28,8 @@ APP = (
         ("{command: [a, [b]]}", "a program and its arguments"),
         ("{command: [a], env: B}", "exactly one source"),
         ("{command: [a], ttl: soon}", "as in 30s"),
-        ("{command: [a], ttl: 0}", "as in 30s"),
+        ("{command: [a], ttl: 0.5s}", "as in 30s"),
+        ("{command: [a], ttl: 25h}", "as in 30s"),
         ("{command: [a], ttl: 5ms}", "as in 30s"),
         ("{file: a, ttl: 5m}", "remove `ttl`"),
         (VAULT.replace(", field: a", ""), "name one with `field`"),
@@ -64,7 +65,7 @@ def test_a_pasted_private_key_is_not_shown(errors):
 
 
 @pytest.mark.parametrize(
-    ("ttl", "seconds"), [("45", 45), ("45s", 45), ("5m", 300), ("5 min", 300), ("2h", 7200)]
+    ("ttl", "seconds"), [("45", 45), ("5m", 300), ("5 Minutes", 300), ("1.5h", 5400), ("1d", 86400)]
 )
 def test_a_commands_paths_are_those_that_start_as_paths(load, tmp_path, ttl, seconds):
     policy = load(

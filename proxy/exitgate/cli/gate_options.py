@@ -1,6 +1,5 @@
 """The options of the commands that run a gate: the company proxy, the limits and rotation."""
 
-import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -11,6 +10,7 @@ from exitgate.audit.rotated import DEFAULT_BYTES
 from exitgate.cli.options import Seconds, option
 from exitgate.limits import Limits
 from exitgate.network.via import parse_via
+from exitgate.policy.budgets import parse_size
 
 _LIMITS = {
     "connect_timeout": "How long an origin may take to connect and finish TLS.",
@@ -19,13 +19,10 @@ _LIMITS = {
     "approval_timeout": "How long a request under an `ask` rule waits for a person.",
     "max_connections": "How many connections, and how many requests, a client may have open.",
 }
-_UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
 
 
-def _size(text: str) -> int:
-    if not (parts := re.fullmatch(r"(\d{1,15}) ?([kmg]i?)?b?", text.lower())):
-        raise ValueError(f"{text!r} is no size. Write 500kB, 100MB or 1GiB, or 0 for never.")
-    size = int(parts[1]) * _UNITS[parts[2] or ""]
+def _rotation_size(text: str) -> int:
+    size = parse_size(text)
     if 0 < size < 1000:
         raise ValueError(f"{size} bytes hold hardly a record. Did you mean {size}MB?")
     return size
@@ -34,7 +31,7 @@ def _size(text: str) -> int:
 rotate_size = option(
     "--audit-rotate-size",
     "rotate_bytes",
-    type=_size,
+    type=_rotation_size,
     default=f"{DEFAULT_BYTES // 1000**2}MB",
     show_default=True,
     metavar="SIZE",

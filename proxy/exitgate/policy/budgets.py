@@ -1,4 +1,4 @@
-"""A service's `rate`, `max_upload` and `expires`. A spelling that people read in two ways is refused.
+"""Rates, sizes, durations and expiry dates. A spelling that people read in two ways is refused.
 
 Each parser raises ValueError with the mend.
 """
@@ -28,6 +28,7 @@ _RATE = (
     r"([0-9]{1,9}|[0-9]{1,3}(?:[,_ ][0-9]{3}){1,2}) ?(?:r|reqs?|requests?)? ?(?:/|per )"
     r" ?([0-9]{0,8}) ?([a-z]+)"
 )
+_DURATION = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([a-z]*)"
 _SIZE = r"([0-9]{1,18}|[0-9]{1,3}(?:[_ ][0-9]{3}){1,5})(?:([.,])([0-9]{1,6}))? ?([a-z]*)"
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y")
 
@@ -56,6 +57,15 @@ def parse_rate(text: str) -> Rate:
     return Rate(count, float(seconds), written)
 
 
+def parse_duration(text: str, most: int) -> float:
+    """In seconds, like a bare number. `most` is a whole number of hours."""
+    match = re.fullmatch(_DURATION, " ".join(text.lower().split()))
+    seconds = float(match[1]) * _SECONDS.get(match[2] or "s", 0) if match else 0
+    if not 0 < seconds <= most:
+        raise ValueError(f"write a time such as 90s, 10m or 2h, of at most {most // 3600}h")
+    return seconds
+
+
 @lru_cache(maxsize=256)
 def parse_size(text: str) -> int:
     match = re.fullmatch(_SIZE, " ".join(text.lower().split()))
@@ -65,7 +75,7 @@ def parse_size(text: str) -> int:
             f"{unit} alone has two meanings: write {unit}B for powers of 1000, {unit}iB for 1024"
         )
     if match is None or match[4] not in _BYTES:
-        raise ValueError("`max_upload` is a size, as in 1MB, 512kB or 1MiB, or a number of bytes")
+        raise ValueError("write a size such as 1MB, 512kB or 1MiB, or a number of bytes")
     whole, point, fraction, unit = match.groups("")
     if point == "," or (len(fraction) == 3 and whole != "0"):
         raise ValueError("this could be a fraction or thousands: write it as in 1.5MB or 1500kB")
@@ -73,7 +83,7 @@ def parse_size(text: str) -> int:
         raise ValueError("a number of bytes is whole: add a unit, as in 1.5MB")
     size: int = int(re.sub(r"\D", "", whole) + fraction) * _BYTES[unit] // 10 ** len(fraction)
     if size > MAX_SIZE:
-        raise ValueError("`max_upload` is at most 1000TB: remove it for no limit")
+        raise ValueError("a size is at most 1000TB")
     return size
 
 

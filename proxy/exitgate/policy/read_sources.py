@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from exitgate.policy.budgets import parse_duration
 from exitgate.policy.files import Files, beside, expand
 from exitgate.policy.hosts import is_loopback, normalise_host
 from exitgate.policy.model import (
@@ -31,7 +32,6 @@ from exitgate.policy.secrets import (
     VaultSource,
 )
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "hour": 3600}
 _MAX_TTL = 24 * 3600
 _PATH_STARTS = ("./", "../", "~/")
 _LEVELS = ("read", "write", "admin")
@@ -65,11 +65,13 @@ class SourceReader:
     def _ttl(self, node: Node, kind: str) -> int | None:
         if (text := node.text("ttl")) is None:
             return None
-        found = re.fullmatch(r"([0-9]{1,9}) ?([a-z]*)", text.strip())
-        seconds = int(found[1]) * _SECONDS.get(found[2], 0) if found else 0
+        try:
+            seconds = int(parse_duration(text, _MAX_TTL))
+        except ValueError:
+            seconds = 0
         if kind in ("env", "file"):
             self._wrong(node["ttl"], "`env` is read once and `file` for each request: remove `ttl`")
-        elif not 0 < seconds <= _MAX_TTL:
+        elif not seconds:
             self._wrong(node["ttl"], "`ttl` is a time from 1s to 24h, as in 30s, 5m or 1h")
         return seconds
 
