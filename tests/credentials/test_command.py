@@ -58,6 +58,7 @@ def test_paths_are_relative_to_the_policy_and_it_runs_in_the_root(values, tmp_pa
         (sh("echo made-up-out; echo made-up-err >&2; exit 3"), "exited with status 3"),
         (sh("echo made-up-out; kill -9 $$"), "signal 9"),
         (sh("echo made-up-one; echo made-up-two"), "line break"),
+        (sh(r"""printf '{\n"token": "made-up-value"}'"""), "with `field`"),
         (sh("cat"), "is empty"),
         ({"command": ["yes", "made-up"]}, "printed more than"),
         ({"command": ["no-such-program"]}, "not on PATH"),
@@ -119,9 +120,18 @@ def test_nothing_in_the_working_directory_stands_in_for_a_program_or_module(valu
     (tmp_path / "token").write_text("made-up-value")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:bin:/usr/bin:/bin")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:/usr/share")
     python = {"command": [sys.executable, "./get.py"]}
     found = values(A={"command": ["cat", "./token"]}, B=sh(f"cat {tmp_path}/token"), C=python)
     assert found == ["made-up-value"] * 3
+    assert values(T={"command": ["printenv", "PYTHONPATH"]}) == ["/usr/share"]
+
+
+def test_a_script_saved_on_windows_is_not_called_missing(values, tmp_path):
+    (script := tmp_path / "get").write_bytes(b"#!/bin/sh\r\necho made-up-value\r\n")
+    script.chmod(0o755)
+    with pytest.raises(StartError, match="ends in CR LF"):
+        values(T={"command": ["./get"]})
 
 
 def test_only_the_commands_that_start_a_gate_run_a_source(write, values, tmp_path):

@@ -5,10 +5,11 @@ from urllib.parse import quote
 
 import pytest
 
+from exitgate.credentials import sources
 from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.mask import REMEMBERED_VALUES
 from exitgate.errors import StartError
-from exitgate.policy.secrets import EnvSource, FileSource, SecretSpec
+from exitgate.policy.secrets import EnvSource, FieldSource, FileSource, SecretSpec
 from exitgate.reasons import Reason, Refusal
 
 KEY = bytes(32)
@@ -141,3 +142,18 @@ def test_redaction_names_values_and_placeholders_among_a_hundred_secrets(open_ke
 def test_redaction_leaves_nothing_of_values_that_overlap(open_keyring):
     keyring = open_keyring(A=("madeup-one-two", {}), B=("one-two-three", {}), C=("madeup-one", {}))
     assert keyring.redact("<madeup-one-two-three>") == "<{A}{B}>"
+
+
+def test_secrets_that_share_a_file_come_from_one_reading(file, monkeypatch):
+    file.write_text('{"id": "madeup-id-1", "key": "madeup-key-1"}')
+    specs = {name: SecretSpec(name, FieldSource(FileSource(file), name)) for name in ("id", "key")}
+    keyring, read = Keyring.open(specs, KEY), sources.content
+
+    def read_and_rotate(source):
+        content = read(source)
+        file.write_bytes(content.replace(b"-1", b"-2"))
+        return content
+
+    monkeypatch.setattr(sources, "content", read_and_rotate)
+    found = asyncio.run(keyring.values(specs))
+    assert [secret.reveal() for secret in found.values()] == [b"madeup-id-1", b"madeup-key-1"]

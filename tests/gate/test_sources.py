@@ -1,6 +1,7 @@
 """Fetched and minted secrets, through the real gate. Time is moved, and never waited for."""
 
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,14 +9,17 @@ import pytest
 
 from exitgate.credentials import lease
 from exitgate.errors import StartError
+from tests.support.company_proxy import CompanyProxy
 from tests.support.gate import eventually, exchange
 from tests.support.issuers import CLIENT_SECRET, GitHubServer, OAuth2Server, app_key
+from tests.support.origin import tls_context
 
 
 @pytest.fixture(autouse=True)
 def no_leak(monkeypatch, tmp_path, capfd):
     monkeypatch.setenv("CLIENT_SECRET", CLIENT_SECRET)
     monkeypatch.setenv("APP_KEY", app_key()[1])
+    monkeypatch.setenv("VAULT_KEY", "made-up-first-key")
     yield
     written = "".join([*capfd.readouterr(), *(log.read_text() for log in tmp_path.rglob("audit.jsonl"))])
     assert "made-up" not in written
@@ -45,6 +49,11 @@ def services(origin, other):
 @pytest.fixture
 def start(start_gate, services):
     return lambda source: start_gate(services, {"TOKEN": source})
+
+
+def vault(server):
+    where = {"url": f"http://127.0.0.1:{server.port}", "path": "a"}
+    return {"vault": where | {"token": {"env": "VAULT_KEY"}}, "field": "token"}
 
 
 def ask(gate, path="/echo"):
@@ -128,6 +137,34 @@ def test_an_outage_is_ridden_out_until_the_token_expires(start, issuer, origin, 
     assert sent(gate, origin) == issuer.tokens[1]
 
 
+def test_a_fetch_that_never_ends_is_given_up_and_tried_again(start, issuer, origin, later, monkeypatch):
+    gate = start(issuer.source())
+    answer, stuck, unanswered = issuer.default, threading.Event(), iter([True])
+    issuer.default = lambda handler: stuck.wait(30) if next(unanswered, False) else answer(handler)
+    with monkeypatch.context() as patch:
+        patch.setattr(lease, "WAIT_SECONDS", 0.3)
+        later(4000)
+        assert "gave no value within 0.3 s" in ask(gate).text
+    eventually(lambda: len(issuer.seen) == 2)
+    later(4100)
+    assert sent(gate, origin) == issuer.tokens[1]
+    stuck.set()
+
+
+def test_a_value_that_runs_out_during_the_wait_for_another_is_renewed(start_gate, issuer, origin, later):
+    service = origin.service("api.test", secrets=["TOKEN", "BRIEF"], inject={"X-Brief": "{BRIEF}"})
+    brief = {"command": ["echo", "made-up-brief"], "ttl": "5000s"}
+    gate = start_gate({"api": service}, {"TOKEN": issuer.source(), "BRIEF": brief})
+    issuer.open.clear()
+    later(3600)
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(ask, gate)
+        eventually(lambda: len(issuer.seen) == 2)
+        later(5001)
+        issuer.open.set()
+        assert reply.result().status == 200
+
+
 def test_a_denied_request_asks_no_source(start, issuer, later):
     gate = start(issuer.source())
     later(4000)
@@ -149,6 +186,38 @@ def test_a_reload_mints_only_for_a_source_that_changed(start, services, issuer, 
     later(4000)
     assert ask(gate).status == 503
     assert gate.save({"api": services["api"]}, {"TOKEN": issuer.source(audience="x")})["outcome"] == "loaded"
+
+
+def test_a_reload_goes_through_while_a_file_that_it_leaves_alone_is_missing(
+    start, services, origin, tmp_path
+):
+    (file := tmp_path / "token").write_text("made-up-first")
+    gate = start(source := {"file": str(file)})
+    file.unlink()
+    assert gate.save({"api": services["api"]}, {"TOKEN": source})["outcome"] == "loaded"
+    assert ask(gate).reason == "secret_unavailable"
+    assert gate.save(services, {"TOKEN": {"file": "absent"}})["outcome"] == "rejected"
+    file.write_text("made-up-second")
+    assert sent(gate, origin) == "made-up-second"
+
+
+def test_a_renamed_secrets_earlier_values_stay_masked(start, issuer, origin, later):
+    gate = start(issuer.source())
+    later(4000)
+    assert sent(gate, origin) == issuer.tokens[1]
+    renamed = {"api": origin.service("api.test", secrets=["NEW"])}
+    assert gate.save(renamed, {"NEW": issuer.source()})["outcome"] == "loaded"
+    origin.default = lambda handler: handler.reply("".join(issuer.tokens).encode())
+    assert set(gate.curl("https://api.test/").text) == {"*"}
+
+
+def test_a_new_key_is_masked_although_it_fetches_the_same_value(start, plain, origin, later, monkeypatch):
+    plain.default = lambda handler: handler.reply(b'{"data": {"data": {"token": "made-up-value"}}}')
+    gate = start(vault(plain))
+    monkeypatch.setenv("VAULT_KEY", "made-up-second-key")
+    later(400)
+    origin.routes["/keys"] = lambda handler: handler.reply(b"made-up-first-key made-up-second-key")
+    assert set(ask(gate, "/keys").text) == {"*", " "}
 
 
 def test_a_command_runs_again_after_its_ttl_and_bad_output_keeps_the_old_value(
@@ -199,6 +268,7 @@ def refusal(start, source):
         ((200, {"access_token": "made-up\r\nX: y"}), "line break"),
         ((200, {"access_token": "made-up-token", "expires_in": "made-up"}), "not a number"),
         ((200, {"access_token": "made-up-token", "expires_in": 0}), "already expired"),
+        ((200, "made-up" * 200_000), "more than 1 MiB"),
         ((307, {}, {"Location": "/elsewhere"}), "answered 307"),
     ],
 )
@@ -208,6 +278,38 @@ def test_a_bad_answer_stops_start_up_unquoted(start, issuer, failure, said):
     assert len(issuer.seen) == 1
 
 
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [
+        ((b'{"errors": [{"made-up": 1}]}', 400, {"Content-Type": "application/json"}), "answered 400"),
+        ((b"", 307, {"Location": "http://[made-up"}), "no redirect is followed"),
+        ((b"[" * 60_000,), "other than a KV version 2 secret"),
+        ((b"made-up" * 200_000,), "more than 1 MiB"),
+    ],
+    ids=lambda said: said if isinstance(said, str) else "",
+)
+def test_an_odd_answer_from_vault_is_named(start, plain, answer, said):
+    plain.default = lambda handler: handler.reply(*answer)
+    assert said in refusal(start, vault(plain))
+
+
+@pytest.mark.parametrize("kind", ["oauth2", "vault"])
+def test_a_fetch_follows_https_proxy(start, issuer, keep, monkeypatch, kind):
+    proxy = keep(CompanyProxy(issuer))
+    issuer.tls = tls_context("login.test")
+    source = issuer.source(token_url="https://login.test/token")
+    if kind == "vault":
+        source, issuer.failure = vault(issuer), (200, {"data": {"data": {"token": "made-up-value"}}})
+        source["vault"] |= {"url": "https://login.test", "ca_file": "origin-ca.pem"}
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("https_proxy", proxy.url.replace("me:", "stranger:"))
+    assert "HTTPS_PROXY answered 407" in refusal(start, source)
+    monkeypatch.setenv("https_proxy", proxy.url)
+    start(source)
+    assert (proxy.asked, len(issuer.seen)) == (["CONNECT login.test:443"] * 2, 1)
+    assert not issuer.seen[0].header("proxy-authorization")
+
+
 def test_an_oauth2_mistake_is_named(start, issuer, monkeypatch):
     untrusted = issuer.source()
     del untrusted["oauth2"]["ca_file"]
@@ -215,6 +317,9 @@ def test_an_oauth2_mistake_is_named(start, issuer, monkeypatch):
     assert not issuer.seen
     assert "Connection refused" in refusal(start, issuer.source(token_url="https://127.0.0.1:9/"))
     assert "whose file cannot be read" in refusal(start, issuer.source(client_secret={"file": "absent"}))
+    monkeypatch.setenv("CLIENT_SECRET", f"A banner\n{CLIENT_SECRET}")
+    assert "`client_secret` has a line break" in refusal(start, issuer.source())
+    assert not issuer.seen
     monkeypatch.setenv("CLIENT_SECRET", "made-up-and-wrong")
     assert "401 (invalid_client)" in refusal(start, issuer.source())
 

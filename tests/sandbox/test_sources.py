@@ -82,13 +82,14 @@ def test_a_sources_program_can_be_neither_changed_nor_swapped(box, origin):
     assert box.succeeding(attempts, "-p", policy) == {"read the program", "write beside it"}
 
 
-def test_a_writable_directory_on_path_is_refused(box, origin):
+@pytest.mark.parametrize("name", ["PATH", "NODE_PATH"])
+def test_a_writable_directory_on_a_search_path_is_refused(box, origin, name):
     (tools := box.root / "tools").mkdir()
-    box.env["PATH"] = f"{tools}:{box.env['PATH']}"
+    box.env[name] = f"{tools}:{box.env['PATH']}"
     result = box.run(
         "-p", write(box, origin, {"command": ["printenv", "REAL_TOKEN"]}), "--rw", tools, "--", "true"
     )
-    assert (result.returncode, f"{tools} is on PATH" in result.stderr) == (2, True)
+    assert (result.returncode, f"{tools} is on {name}" in result.stderr) == (2, True)
 
 
 def test_a_reload_runs_no_program_that_the_sandbox_could_have_written(box, origin):

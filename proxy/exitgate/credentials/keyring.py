@@ -4,6 +4,7 @@ A value is known to every masker and to `redact` before it is handed out.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from exitgate.credentials import sources
@@ -41,11 +42,12 @@ class Keyring:
         self.finder = Finder(issued)
         self._values: dict[str, Secret] = {}
         self._histories: dict[str, History] = {name: History() for name in specs}
-        self._histories |= earlier._histories if earlier else {}
+        self._histories |= earlier._histories_for(specs) if earlier else {}
+        self._taken: dict[str, Held] = {}
         self._maskers: dict[tuple[str, ...], Masker] = {}
         self._forms: Index[tuple[str, Form]] | None = None
         self._all_placeholders = "\n".join(text for own in issued.values() for text in own.values())
-        if problems := [problem for name in specs if (problem := self._first_read(name))]:
+        if problems := [problem for name in specs if (problem := self._first_read(name, earlier))]:
             raise StartError("\n".join(problems))
 
     @classmethod
@@ -78,26 +80,28 @@ class Keyring:
     async def values(self, names: Collection[str]) -> Mapping[str, Secret]:
         await self.leases.renew(names)
         held: dict[object, Held] = {}
-        return {name: self._current(name, held) for name in names}
+        files: dict[Path, bytes] = {}
+        return {name: self._current(name, held, files) for name in names}
 
     def token(self, client: str) -> Secret:
-        return self._current(_token(client), {})
+        return self._current(_token(client), {}, {})
 
-    def _current(self, name: str, held: "dict[object, Held]") -> Secret:
-        """`held` keeps one request's secrets to one fetch, though the next may land meanwhile."""
+    def _current(self, name: str, held: "dict[object, Held]", files: dict[Path, bytes]) -> Secret:
+        """`held` and `files` keep one request's secrets to one reading, as the next may land meanwhile."""
         source = self.specs[name].source
         try:
             if lease := self.leases.by_secret.get(name):
                 self._take(name, held.setdefault(lease, lease.current()))
             elif isinstance(file := whole(source), FileSource):
                 # Every time: a file's size and times can stay the same across a quick rewrite.
-                self._learn(name, sources.value(sources.content(file), field_of(source)))
+                content = files[file.path] = files.get(file.path) or sources.content(file)
+                self._learn(name, sources.value(content, field_of(source)))
         except Unusable as problem:
             why = f"The secret {name} cannot be used at present: its {sources.noun(source)} {problem}."
             raise Refusal(Reason.SECRET_UNAVAILABLE, why) from None
         return self._values[name]
 
-    def _first_read(self, name: str) -> str | None:
+    def _first_read(self, name: str, earlier: "Keyring | None") -> str | None:
         spec = self.specs[name]
         try:
             if spec.signing and spec.signing.key_id == name:
@@ -108,12 +112,23 @@ class Keyring:
             if isinstance(source := whole(spec.source), EnvSource | FileSource):
                 self._learn(name, sources.value(sources.content(source), field_of(spec.source)))
             else:
-                # A reload must go through while a source that it leaves alone is down.
                 lease = self.leases.by_secret[name]
                 self._take(name, lease.held or lease.current())
         except Unusable as problem:
-            return f"The secret {name} cannot be used: {sources.describe(spec.source)} {problem}."
+            # A reload must go through while a source that it leaves alone is down.
+            known = earlier.specs.get(name) if earlier else None
+            if not (known and known.source == spec.source and isinstance(source, FileSource)):
+                return f"The secret {name} cannot be used: {sources.describe(spec.source)} {problem}."
         return None
+
+    def _histories_for(self, specs: Mapping[str, SecretSpec]) -> dict[str, History]:
+        """A secret that is renamed takes its earlier values along."""
+        histories = dict(self._histories)
+        gone = {spec.source: name for name, spec in self.specs.items() if name not in specs}
+        for name, spec in specs.items():
+            if name not in histories and spec.source in gone:
+                histories[name] = histories.pop(gone.pop(spec.source))
+        return histories
 
     def masker(self, specs: Sequence[SecretSpec]) -> Masker:
         names = tuple(spec.name for spec in specs)
@@ -139,11 +154,13 @@ class Keyring:
         return b"".join([*pieces, data[position:]]).decode(errors="surrogatepass")
 
     def _take(self, name: str, held: "Held") -> None:
-        self._learn(name, held.values[field_of(self.specs[name].source)], held.keys)
+        if self._taken.get(name) is not held:
+            self._learn(name, held.values[field_of(self.specs[name].source)], held.keys)
+            self._taken[name] = held
 
     def _learn(self, name: str, secret: Secret, keys: Sequence[Secret] = ()) -> None:
         """The keys that it was minted with are kept out of responses, the log and the sandbox as well."""
-        if name in self._values and self._values[name].reveal() == secret.reveal():
+        if not keys and name in self._values and self._values[name].reveal() == secret.reveal():
             return
         if (text := secret.reveal().decode()) in self._all_placeholders:
             owner = next(name for own in self.issued.values() for name in own if text in own[name])

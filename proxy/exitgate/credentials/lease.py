@@ -1,7 +1,9 @@
 """What a slow source last gave, and for how long that holds.
 
 One fetch runs at a time, in a thread, and whoever needs it waits for that one. Requests drive it, so an
-idle gate asks nothing. Times are the wall clock's, which goes on while a laptop sleeps.
+idle gate asks nothing. A value's life is on the wall clock, which goes on while a laptop sleeps.
+
+A thread cannot be stopped, so a fetch that overruns is given up: it has failed, whatever it gives later.
 """
 
 import sys
@@ -10,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from time import time
+from time import monotonic, time
 
 from exitgate import faults
 from exitgate.credentials import fetchers, sources
@@ -20,9 +22,11 @@ from exitgate.terminal import inert
 
 DEFAULT_TTL = 300
 WAIT_SECONDS = 45
+_TIMER_SLACK_SECONDS = 0.01
 _REFRESH_AT = 0.75
 _MAX_MARGIN_SECONDS = 30
 _MAX_PAUSE_SECONDS = 15
+_NONE_IN_TIME = "gave no new value in time"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,23 +45,27 @@ class Lease:
         self._source = source
         self._fields = fields
         self.held: Held | None = None
-        self._problem = f"gave no value within {WAIT_SECONDS} s"
+        self._problem = _NONE_IN_TIME
+        self._lock = threading.Lock()
         self._pause = 0
         self._retry_at = 0.0
         self._begin()
 
     def wait(self) -> None:
         """For the first fetch, where there is no event loop."""
-        self._thread.join(WAIT_SECONDS)
+        self._thread.join(self._deadline - monotonic())
+        self._give_up_if_overdue()
 
     async def settle(self) -> None:
         """For the fetch that is under way. It goes on if the waiter is cancelled."""
         import asyncio
 
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.wrap_future(self._fetching), WAIT_SECONDS)
+            await asyncio.wait_for(asyncio.wrap_future(self._fetching), self._deadline - monotonic())
+        self._give_up_if_overdue()
 
     def refresh_if_due(self) -> None:
+        self._give_up_if_overdue()
         due = max(self._retry_at, self.held.refresh_at if self.held else 0)
         if self._fetching.done() and time() >= due:
             self._begin()
@@ -65,6 +73,10 @@ class Lease:
     @property
     def expired(self) -> bool:
         return self.held is None or time() >= self.held.expires_at
+
+    @property
+    def failing(self) -> bool:
+        return self._pause > 0
 
     def current(self) -> Held:
         if self.expired or self.held is None:
@@ -74,20 +86,34 @@ class Lease:
     def _begin(self) -> None:
         self._fetching: Future[None] = Future()
         self._fetching.set_running_or_notify_cancel()
-        self._thread = threading.Thread(target=self._run, name="source", daemon=True)
+        self._deadline = monotonic() + WAIT_SECONDS
+        self._thread = threading.Thread(target=self._run, args=[self._fetching], name="source", daemon=True)
         self._thread.start()
 
-    def _run(self) -> None:
+    def _run(self, fetching: Future[None]) -> None:
+        outcome: Held | str
         try:
-            self.held = self._fetch()
-            self._problem, self._pause = "gave no new value in time", 0
+            outcome = self._fetch()
         except Unusable as problem:
-            self._fail(str(problem))
+            outcome = str(problem)
         except Exception as error:
             faults.report(error)
-            self._fail(f"met a fault in the gate ({type(error).__name__})")
-        finally:
-            self._fetching.set_result(None)
+            outcome = f"met a fault in the gate ({type(error).__name__})"
+        self._conclude(fetching, outcome)
+
+    def _give_up_if_overdue(self) -> None:
+        if not self._fetching.done() and monotonic() >= self._deadline - _TIMER_SLACK_SECONDS:
+            self._conclude(self._fetching, f"gave no value within {WAIT_SECONDS:g} s")
+
+    def _conclude(self, fetching: Future[None], outcome: Held | str) -> None:
+        with self._lock:
+            if fetching.done():
+                return
+            if isinstance(outcome, Held):
+                self.held, self._problem, self._pause = outcome, _NONE_IN_TIME, 0
+            else:
+                self._fail(outcome)
+            fetching.set_result(None)
 
     def _fetch(self) -> Held:
         asked = time()
@@ -104,7 +130,7 @@ class Lease:
         return Held(values, sources.stand_ins(keys), now + _REFRESH_AT * (end - now), end)
 
     def _fail(self, problem: str) -> None:
-        if self.held and (problem != self._problem or not self._pause):
+        if self.held and (problem != self._problem or not self.failing):
             with suppress(OSError):
                 what = inert(f"{sources.describe(self._source)} {problem}")
                 print(f"exitgate: a secret was not refreshed: {what}.", file=sys.stderr)

@@ -30,11 +30,17 @@ class Leases:
     async def renew(self, names: Collection[str]) -> None:
         """Waits only for those that have expired."""
         needed = {self.by_secret[name] for name in names if name in self.by_secret}
-        for lease in needed:
-            lease.refresh_if_due()
-        for lease in needed:
-            if lease.expired:
-                await lease.settle()
+        await _renew(needed)
+        # One may have run out during the wait for another.
+        await _renew([lease for lease in needed if lease.expired and not lease.failing])
+
+
+async def _renew(leases: Collection["Lease"]) -> None:
+    for lease in leases:
+        lease.refresh_if_due()
+    for lease in leases:
+        if lease.expired:
+            await lease.settle()
 
 
 def _begin(source: SlowSource, fields: frozenset[str | None]) -> "Lease":

@@ -12,6 +12,8 @@ from exitgate.errors import UserError
 from exitgate.policy.policy import Policy
 from exitgate.policy.secrets import CommandSource, FileSource, Source, chain
 
+_LIBRARY_PATHS = ("PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "CLASSPATH", "LD_LIBRARY_PATH")
+
 
 def secret_files(policy: Policy) -> list[Path]:
     """The `file` sources, those of minting keys and of clients' tokens too."""
@@ -36,12 +38,13 @@ def may_hold_secrets(policy: Policy) -> set[Path]:
 
 
 def check_search_path(policy: Policy, writable: Callable[[Path], bool]) -> None:
-    for directory in search_path() if commands(policy) else ():
-        if any(writable(Path(os.path.realpath(step))) for step in (directory, *directory.parents)):
-            raise UserError(
-                f"{directory} is on PATH and the sandbox may write to it, so it could replace a program that "
-                "a `command` source runs. Take it off PATH, or do not mount it writable."
-            )
+    for name, directories in _search_paths().items() if commands(policy) else ():
+        for directory in directories:
+            if any(writable(Path(os.path.realpath(step))) for step in (directory, *directory.parents)):
+                raise UserError(
+                    f"{directory} is on {name} and the sandbox may write to it, so it could replace code "
+                    f"that a `command` source runs. Take it off {name}, or do not mount it writable."
+                )
 
 
 def files_holding_secrets(policy: Policy, secret_in: Callable[[str], object]) -> list[Path]:
@@ -61,9 +64,24 @@ def program(source: CommandSource) -> Path | None:
 
 
 def search_path() -> list[Path]:
-    """PATH, without the entries where a sandbox, now or earlier, could have put a program."""
-    entries = [Path(entry) for entry in dict.fromkeys(os.get_exec_path()) if entry.startswith("/")]
-    return [entry for entry in entries if not in_working_directory(entry)] or [Path("/usr/bin")]
+    return _trusted(os.get_exec_path()) or [Path("/usr/bin")]
+
+
+def environment() -> dict[str, str]:
+    """The gate's, for a source's program."""
+    paths = {name: os.pathsep.join(map(str, entries)) for name, entries in _search_paths().items()}
+    return {name: value for name, value in (os.environ | paths).items() if value or name not in paths}
+
+
+def _search_paths() -> dict[str, list[Path]]:
+    libraries = {name: _trusted(os.environ.get(name, "").split(os.pathsep)) for name in _LIBRARY_PATHS}
+    return {"PATH": search_path(), **libraries}
+
+
+def _trusted(search: Iterable[str]) -> list[Path]:
+    """Without the entries where a sandbox, now or earlier, could have put code."""
+    entries = [Path(entry) for entry in dict.fromkeys(search) if entry.startswith("/")]
+    return [entry for entry in entries if not in_working_directory(entry)]
 
 
 def in_working_directory(path: Path) -> bool:

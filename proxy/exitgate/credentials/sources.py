@@ -29,7 +29,6 @@ from exitgate.policy.secrets import (
 MIN_BYTES = 8
 MAX_BYTES = 8192
 MAX_DOCUMENT_BYTES = 8 * MAX_BYTES
-_TOO_LONG = f"is longer than {MAX_BYTES} bytes"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NOUNS = {
     "env": "variable",
@@ -74,7 +73,7 @@ def describe(source: Source) -> str:
         case CommandSource(argv):
             return f"the command {argv[0]}"
         case VaultSource(url, mount, path):
-            return f"Vault at {url} ({mount}/{path})"
+            return f"Vault at {url.partition('?')[0]} ({mount}/{path})"
         case OAuth2Source(url) | GitHubAppSource(url):
             return f"the {noun(source)} at {url.partition('?')[0]}"
 
@@ -121,6 +120,17 @@ def trim(given: bytes) -> bytes:
     return given.removeprefix(codecs.BOM_UTF8).strip()
 
 
+def check_line(given: bytes) -> None:
+    text = given.decode(errors="replace")
+    if text.encode() != given:
+        raise Unusable("is not UTF-8 text")
+    if "\n" in text or "\r" in text:
+        advice = "name one key of this JSON with `field`" if text.startswith("{") else "a secret is one line"
+        raise Unusable(f"has a line break inside it: {advice}")
+    if _CONTROL.search(text):
+        raise Unusable("has a control character inside it")
+
+
 def stand_ins(keys: Iterable[bytes]) -> list[Secret]:
     """Minting keys as values that can be masked. A line from the middle of a PEM key stands for it."""
     found = []
@@ -141,23 +151,17 @@ def _read_file(path: Path) -> bytes:
     except OSError as error:
         raise Unusable(f"cannot be read ({error.strerror})") from None
     if len(content) > MAX_DOCUMENT_BYTES:
-        raise Unusable(_TOO_LONG)
+        raise Unusable(f"is longer than {MAX_DOCUMENT_BYTES} bytes")
     return content
 
 
 def _clean(given: bytes) -> Secret:
     value = trim(given)
-    text = value.decode(errors="replace")
     if not value:
         raise Unusable("is empty")
     if len(value) > MAX_BYTES:
-        raise Unusable(_TOO_LONG)
-    if text.encode() != value:
-        raise Unusable("is not UTF-8 text")
-    if "\n" in text or "\r" in text:
-        raise Unusable("has a line break inside it, and a secret is one line")
-    if _CONTROL.search(text):
-        raise Unusable("has a control character inside it")
+        raise Unusable(f"is longer than {MAX_BYTES} bytes")
+    check_line(value)
     if len(value) < MIN_BYTES:
         raise Unusable(f"is shorter than {MIN_BYTES} bytes, so masking it would damage ordinary responses")
     return Secret(value)

@@ -21,7 +21,7 @@ _LOOK_SECONDS = 0.05
 def fetch(source: CommandSource, key: bytes) -> Fetched:
     if (program := reach.program(source)) is None:
         raise Unusable("is not on PATH, outside the working directory")
-    variables = os.environ | {"PATH": os.pathsep.join(map(str, reach.search_path())), "PWD": "/"}
+    variables = reach.environment() | {"PWD": "/"}
     if any(map(reach.in_working_directory, reach.command_files(source))):
         # Or Python would import whatever had been put beside the script.
         variables["PYTHONSAFEPATH"] = "1"
@@ -38,6 +38,8 @@ def fetch(source: CommandSource, key: bytes) -> Fetched:
             )
             output = _output(process, group)
     except OSError as error:
+        if isinstance(error, FileNotFoundError) and program.is_file():
+            raise Unusable("has a #! line that names no program, or that ends in CR LF") from None
         raise Unusable(f"cannot be started ({error.strerror})") from None
     if process.returncode < 0:
         raise Unusable(f"was ended by signal {-process.returncode}")

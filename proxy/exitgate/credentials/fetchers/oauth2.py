@@ -5,7 +5,7 @@ import re
 from urllib.parse import quote_plus, urlencode
 
 from exitgate.credentials.fetchers import Fetched, web
-from exitgate.credentials.sources import Unusable
+from exitgate.credentials.sources import Unusable, check_line
 from exitgate.policy.secrets import OAuth2Source
 
 # Only these are repeated: any other text of the server's could quote the secret.
@@ -21,6 +21,10 @@ _ERRORS = (
 
 
 def fetch(source: OAuth2Source, key: bytes) -> Fetched:
+    try:
+        check_line(key)
+    except Unusable as problem:
+        raise Unusable(f"was not asked, because `client_secret` {problem}") from None
     headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
     form: dict[str, str | bytes] = {
         "grant_type": "client_credentials",

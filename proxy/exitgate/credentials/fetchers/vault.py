@@ -2,15 +2,17 @@
 
 import json
 import re
+from typing import Any
 
 from exitgate.credentials.fetchers import Fetched, web
 from exitgate.credentials.sources import Unusable, need_extra
 from exitgate.policy.secrets import VaultSource
 
 _LIKELY_CAUSES = {
-    "Forbidden": "answered 403 (the token has expired, or may not read this path)",
-    "InvalidPath": "answered 404 (check `mount` and `path`, and that the engine is KV version 2)",
-    "VaultDown": "answered 503 (it is sealed or down)",
+    307: "no redirect is followed: name the active node, or its load balancer",
+    403: "the token has expired, or may not read this path",
+    404: "check `mount` and `path`, and that the engine is KV version 2",
+    503: "it is sealed or down",
 }
 
 
@@ -25,26 +27,33 @@ def fetch(source: VaultSource, key: bytes) -> Fetched:
         # Or ~/.netrc and REQUESTS_CA_BUNDLE would have a say.
         session.trust_env = False
         session.verify, session.proxies = web.roots(source.ca_file), web.proxies(source.url)
+        session.stream, session.hooks = True, {"response": [_check_status]}
         try:
             client = hvac.Client(
                 source.url,
                 key.decode(),
                 namespace=source.namespace or None,
                 session=session,
+                adapter=hvac.adapters.RawAdapter,
                 timeout=web.SECONDS,
                 allow_redirects=False,
             )
             answer = client.secrets.kv.v2.read_secret_version(
                 source.path, mount_point=source.mount, raise_on_deleted_version=True
             )
-        except hvac.exceptions.VaultError as error:
-            kind = type(error).__name__
-            raise Unusable(_LIKELY_CAUSES.get(kind, f"answered with an error ({kind})")) from None
+            with answer:
+                document = web.json_object(answer.iter_content(1 << 16))
         except OSError as error:
             raise web.unreachable(error) from None
     try:
-        return Fetched(json.dumps(answer["data"]["data"]).encode())
+        return Fetched(json.dumps(document["data"]["data"]).encode())
     except (KeyError, TypeError):
-        raise Unusable(
-            "answered with a redirect, or with something other than a KV version 2 secret"
-        ) from None
+        raise Unusable("answered with something other than a KV version 2 secret") from None
+
+
+def _check_status(answer: Any, **settings: object) -> None:
+    """Before the libraries can read the body of an error or a redirect, which has no bound."""
+    if (status := answer.status_code) != 200:
+        answer.close()
+        cause = _LIKELY_CAUSES.get(status)
+        raise Unusable(f"answered {status}" + (f" ({cause})" if cause else ""))

@@ -1,21 +1,25 @@
 """Asking a token server. No redirect is followed, since the request carries a key."""
 
 import json
+import re
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
+from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from exitgate import __version__
-from exitgate.credentials.sources import MAX_DOCUMENT_BYTES, Unusable
+from exitgate.credentials.sources import Unusable
 from exitgate.network.trust import system_roots
 from exitgate.policy.hosts import Host, is_loopback
 
 SECONDS = 15
+MAX_ANSWER_BYTES = 1 << 20
+_PROXY_REFUSED = re.compile(r"Tunnel connection failed: ([0-9]{3})\b")
 
 
 def post(
@@ -29,14 +33,23 @@ def post(
         opener.add_handler(urllib.request.HTTPHandler())
         opener.add_handler(urllib.request.HTTPSHandler(context=_context(ca_file)))
         with closing(opener.open(request, timeout=SECONDS)) as answer:
-            status, content = answer.status, answer.read(MAX_DOCUMENT_BYTES)
+            return answer.status, json_object(iter(partial(answer.read, MAX_ANSWER_BYTES), b""))
     except (OSError, HTTPException) as error:
         raise unreachable(error) from None
+
+
+def json_object(pieces: Iterable[bytes]) -> dict[str, Any]:
+    """Empty if the body is anything else."""
+    content = bytearray()
+    for piece in pieces:
+        content += piece
+        if len(content) > MAX_ANSWER_BYTES:
+            raise Unusable(f"answered with more than {MAX_ANSWER_BYTES >> 20} MiB")
     try:
         document = json.loads(content)
     except (ValueError, RecursionError):
-        document = None
-    return status, document if isinstance(document, dict) else {}
+        return {}
+    return document if isinstance(document, dict) else {}
 
 
 def roots(ca_file: Path | None) -> str:
@@ -62,7 +75,13 @@ def unreachable(error: BaseException) -> Unusable:
             return Unusable("has a certificate that is not trusted for its name (see `ca_file`)")
         if isinstance(cause, TimeoutError):
             return Unusable(f"did not answer within {SECONDS:g} s")
-        if isinstance(cause, OSError) and cause.errno and not isinstance(cause, ssl.SSLError):
+        if isinstance(cause, ssl.SSLError):
+            return Unusable(f"cannot be reached over TLS ({cause.reason or type(cause).__name__})")
+        if isinstance(cause, HTTPException):
+            return Unusable("broke off, or answered with something other than HTTP")
+        if refused := isinstance(cause, OSError) and _PROXY_REFUSED.match(str(cause)):
+            return Unusable(f"cannot be reached (the proxy in HTTPS_PROXY answered {refused[1]})")
+        if isinstance(cause, OSError) and cause.errno:
             return Unusable(f"cannot be reached ({cause.strerror})")
         cause = cause.__cause__ or cause.__context__
     return Unusable(f"cannot be reached ({type(error).__name__})")
