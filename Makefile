@@ -1,8 +1,9 @@
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+FUZZ_SECONDS := 180
 TEST_TOOLS := bwrap curl wget git tmux node npm javac chromium chromedriver
 
-.PHONY: install demo test test-integration test-containers stress bench lint format pin clean
+.PHONY: install demo test test-integration test-containers stress fuzz bench lint format pin clean
 
 install: $(INSTALLED)
 
@@ -30,7 +31,11 @@ test-containers: install
 
 stress: install
 	@scripts/need curl
-	$(BIN)/pytest --full-size --capture no --timeout 900 tests/traffic/test_memory.py
+	$(BIN)/pytest --full-size --capture no --timeout 1800 tests/traffic/test_memory.py tests/traffic/test_soak.py
+
+fuzz: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt atheris
+	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS)
 
 bench: install
 	$(BIN)/python -m bench
@@ -39,6 +44,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: install
 	$(BIN)/ruff check --fix-only .

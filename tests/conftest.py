@@ -14,9 +14,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--full-size", action="store_true", help="move gibibytes in tests/traffic/test_memory.py"
-    )
+    parser.addoption("--full-size", action="store_true", help="move gibibytes, and soak at length")
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module, metadata
 from pathlib import Path
 
 import click
@@ -95,11 +96,10 @@ def _check_host(report: Report, policy_file: Path | None, state_dir: Path, audit
 
 def _python() -> str:
     try:
-        from mitmproxy import version
-        from OpenSSL import SSL  # noqa: F401
+        import_module("exitgate.engine.server")
     except ImportError as error:
         raise StartError(f"{error}. Install exitgate again, with its dependencies.") from None
-    return f"{platform.python_version()} at {sys.executable}, with mitmproxy {version.VERSION}"
+    return f"{platform.python_version()} at {sys.executable}, with mitmproxy {metadata.version('mitmproxy')}"
 
 
 def _state(directory: Path) -> str:
