@@ -10,7 +10,7 @@ import pytest
 
 from tests.approvals.test_held import Person
 from tests.support.gate import read_reply
-from tests.support.origin import reads_body
+from tests.support.origin import reads_body, tls_context
 
 KEYS = {
     "AWS_ACCESS_KEY_ID": "MADEUPKEYID012345678",
@@ -158,6 +158,36 @@ def test_sts_may_say_who_is_calling_and_may_mint_nothing(gate, origin):
         assert "signs only GetCallerIdentity" in send(gate, *signed, *arguments).text
     assert send(gate, *signed, "-d", who, "https://api.test/").status == 200
     assert [(seen.body.decode(), bool(verify(seen))) for seen in origin.seen] == [(who, True)]
+
+
+@pytest.mark.parametrize(
+    ("url", "allowed", "refused"),
+    [
+        (
+            "api.test/mine/b",
+            ["mine/a", "/mine%2Fa%20b?versionId=1"],
+            ["theirs/a", "mine/../theirs/a", "open/a"],
+        ),
+        ("one.s3.api.test/b", ["one/a", "two/mine/a"], ["two/a", "three/mine/a", "one/held", "one/a+b"]),
+    ],
+    ids=["bucket in the path", "bucket in the host"],
+)
+def test_a_copy_is_signed_only_if_its_source_may_be_read(start_gate, origin, url, allowed, refused):
+    origin.tls = tls_context("api.test", "one.s3.api.test")
+    services = {
+        "paths": origin.service("api.test", "two.s3.api.test", secrets=list(KEYS), allow="/mine/**"),
+        "open": origin.service("api.test", allow="/open/**"),
+        "one": origin.service("one.s3.api.test", secrets=list(KEYS), ask="/held", deny="/a%20b"),
+    }
+    gate = start_gate(services, {name: {"value": value} for name, value in KEYS.items()})
+    put = ["-X", "PUT", "-H", authorization(gate)]
+    for source in [*refused, "arn:aws:s3:eu-west-1:1:accesspoint/a/object/b", "mine/a?b"]:
+        reply = send(gate, *put, "-H", f"X-Amz-Copy-Source: {source}", f"https://{url}")
+        assert (reply.reason, "S3 copy" in reply.text) == ("secret_not_allowed", True), source
+    assert "S3 copy" in send(gate, *put, f"https://{url}?x-amz-copy-source={refused[0]}").text
+    assert not origin.seen
+    for source in allowed:
+        assert send(gate, *put, "-H", f"X-Amz-Copy-Source: {source}", f"https://{url}").status == 200, source
 
 
 def test_a_strangers_keys_are_refused(gate, origin):

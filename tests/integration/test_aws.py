@@ -17,7 +17,7 @@ FIELDS = {
     "AWS_SESSION_TOKEN": "SessionToken",
 }
 JOB = """
-import io, json, os, urllib.error, urllib.request
+import gzip, io, json, os, urllib.error, urllib.request
 import boto3, botocore.exceptions
 
 s3, sqs, sts = (boto3.client(name) for name in ("s3", "sqs", "sts"))
@@ -25,6 +25,8 @@ s3.create_bucket(Bucket="reports")
 s3.put_object(Bucket="reports", Key="a/b é+.txt", Body=b"small", Metadata={"by": "the  agent"})
 large = os.urandom(20 << 20)
 s3.upload_fileobj(io.BytesIO(large), "reports", "large")
+s3.copy_object(Bucket="reports", Key="copy", CopySource={"Bucket": "reports", "Key": "a/b é+.txt"})
+s3.put_object(Bucket="reports", Key="packed", Body=gzip.compress(b"text"), ContentEncoding="gzip")
 queue = sqs.create_queue(QueueName="jobs")["QueueUrl"]
 sqs.send_message(QueueUrl=queue, MessageBody="hello")
 
@@ -45,6 +47,9 @@ print(json.dumps({
     "message": sqs.receive_message(QueueUrl=queue)["Messages"][0]["Body"],
     "caller": sts.get_caller_identity()["Arn"],
     "stranger": [refusal(stranger("s3").list_buckets), refusal(stranger("sqs").list_queues)],
+    "copy": s3.get_object(Bucket="reports", Key="copy")["Body"].read().decode(),
+    "packed": s3.get_object(Bucket="reports", Key="packed")["Body"].read().decode(),
+    "closed": refusal(lambda: s3.copy_object(Bucket="reports", Key="b", CopySource="closed/a")),
     "minted": refusal(sts.get_session_token),
     "presigned": refusal(lambda: urllib.request.urlopen(presigned)),
     "environment": dict(os.environ),
@@ -103,7 +108,7 @@ def test_boto3_works_with_placeholder_keys(moto, box, temporary):
         if field in keys
     }
     route = {"connect_to": f"127.0.0.1:{port}", "ca_file": "origin-ca.pem"}
-    service = {"hosts": "aws.test", "allow": "all", "secrets": list(secrets), **route}
+    service = {"hosts": "aws.test", "allow": "all", "deny": "/closed/**", "secrets": list(secrets), **route}
     policy = write_policy(box.work, {"aws": service}, secrets)
     settings = [
         "AWS_ENDPOINT_URL=https://aws.test",
@@ -127,6 +132,7 @@ def test_boto3_works_with_placeholder_keys(moto, box, temporary):
     for refusal in done["stranger"]:
         assert "(foreign_credential)" in refusal and "other than a placeholder" in refusal
     assert "(secret_not_allowed)" in done["minted"] and "only GetCallerIdentity" in done["minted"]
+    assert (done["copy"], done["packed"], "S3 copy" in done["closed"]) == ("small", "text", True)
     assert "cannot sign a presigned URL" in done["presigned"]
     everything = result.stdout + result.stderr + (box.state / "audit.jsonl").read_text()
     assert not [value for value in keys.values() if value in everything]

@@ -67,7 +67,7 @@ class Gate:
                 policy, flow, request, decision
             )
         attempt.waived = verdicts.enforce(policy, request, decision, report_only=self._setup.report_only)
-        plan = await secrets.plan(keyring, flow, request, decision)
+        plan = await secrets.plan(policy, keyring, flow, request, decision)
         attempt.secrets = plan.names
         self._rates.spend(decision.budgeted)
         if decision.verdict == "ask":

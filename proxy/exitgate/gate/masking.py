@@ -13,7 +13,10 @@ from exitgate.reasons import Reason, Refusal
 # An origin must not pass for the gate, nor send the client to a port or protocol that was never judged.
 _NEVER = frozenset((b"x-exitgate-reason", b"x-exitgate-request-id", b"alt-svc"))
 _COOKIES = frozenset((b"set-cookie", b"set-cookie2"))
-_OF_THE_CODING = frozenset((b"content-encoding", b"content-length", b"content-md5", b"content-digest"))
+_OF_THE_CODING = frozenset(
+    b"content-encoding content-length content-md5 content-digest repr-digest x-amz-crc32 x-amz-checksum-crc32"
+    b" x-amz-checksum-crc32c x-amz-checksum-crc64nvme x-amz-checksum-sha1 x-amz-checksum-sha256".split()
+)
 _GRPC = re.compile(rb"application/grpc(-web)?($|[+;])", re.IGNORECASE)
 
 

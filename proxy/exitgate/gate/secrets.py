@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypedDict
 
-from exitgate.credentials import body, inject, sigv4
+from exitgate.credentials import body, copies, inject, sigv4
 from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.sources import Secret
 from exitgate.engine.flow import Flow
@@ -13,6 +13,7 @@ from exitgate.gate import signing
 from exitgate.gate.masking import Masking, Untouched
 from exitgate.limits import BUFFERED_BODY_BYTES
 from exitgate.policy.decide import Decision, Request
+from exitgate.policy.policy import Policy
 from exitgate.policy.secrets import SecretSpec
 from exitgate.reasons import Reason, Refusal
 
@@ -53,7 +54,7 @@ class Plan:
         return Untouched()
 
 
-async def plan(keyring: Keyring, flow: Flow, request: Request, decision: Decision) -> Plan:
+async def plan(policy: Policy, keyring: Keyring, flow: Flow, request: Request, decision: Decision) -> Plan:
     assert flow.request
     # A raw tunnel's CONNECT is addressed to the gate: none of it goes on.
     fields = () if request.target.scheme == "tcp" else flow.request.headers.fields
@@ -81,6 +82,7 @@ async def plan(keyring: Keyring, flow: Flow, request: Request, decision: Decisio
         why = f"A request that the gate signs cannot also carry {', '.join(in_body.secrets)} in its body."
         raise Refusal(Reason.SECRET_NOT_ALLOWED, why)
     if signed:
+        copies.check(policy, request, fields, signed.keys.key_id)
         signed = await signing.prepare(flow, signed, may_mint=decision.other_credentials)
     return Plan(decision, head, in_body, signed)
 
