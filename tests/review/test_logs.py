@@ -60,7 +60,7 @@ def test_a_bad_line_is_reported_and_spoils_no_other(tmp_path, command, bad, what
 
 @pytest.mark.parametrize("blank", [b"", b"\n"])
 def test_line_numbers_hold_across_blocks_and_batches(tmp_path, monkeypatch, command, blank):
-    monkeypatch.setattr(loading, "BLOCKS_AT_ONCE", 2)
+    monkeypatch.setattr(loading, "BLOCKS_AT_ONCE", 16)
     many = text(*(denied(str(n), detail="x" * 8000) for n in range(200))).encode()
     (path := tmp_path / "log").write_bytes(many + blank + many + b"junk\n" + many + b"{")
     result = audit(*command, "--csv", path)
@@ -101,7 +101,25 @@ def test_the_default_log_brings_its_rotated_files_oldest_first(tmp_path, command
     (tmp_path / "audit.jsonl.bak").write_bytes(lines(9))
     (tmp_path / "audit.jsonl.1.gz").write_bytes(gzip.compress(lines(3))[:20])
     assert [row["id"] for row in objects(*command, "--state", tmp_path)] == list("0123456")
-    assert [row["id"] for row in objects(*command, tmp_path / "audit.jsonl")] == ["6"]
+    assert [row["id"] for row in objects(*command, tmp_path / "audit.jsonl")] == list("0123456")
+    assert [row["id"] for row in objects(*command, tmp_path / "audit.jsonl.2.gz")] == ["2"]
+
+
+def test_a_shells_order_does_not_part_a_request_from_its_response(tmp_path):
+    for name, record in {"log.10": denied("0"), "log.2": request(), "log": response()}.items():
+        (tmp_path / name).write_text(text(record))
+    rows = objects("show", *sorted(tmp_path.iterdir(), key=lambda path: path.name != "log"))
+    assert [(row["id"], row["status"]) for row in rows] == [("0", None), ("1", 200)]
+
+
+def test_a_copy_is_counted_once_and_a_file_that_only_begins_alike_is_read_whole(tmp_path, command):
+    (tmp_path / "log.gz").write_bytes(gzip.compress(lines(1, 2)))
+    (log := tmp_path / "log").write_bytes(lines(1, 2, 3))
+    (other := tmp_path / "other").write_bytes(lines(1, 4, 5, 6))
+    assert [row["id"] for row in objects(*command, log)] == list("123")
+    assert "log: read from line 3" in audit(*command, log).stderr
+    assert sorted(row["id"] for row in objects(*command, log, other)) == list("1123456")
+    assert "counted more than once" in audit(*command, log, other).stderr
 
 
 def test_a_cut_gzip_gives_what_it_has_and_says_so(tmp_path, command):

@@ -111,6 +111,8 @@ def test_a_bar_of_the_timeline_shows_its_requests(report):
     page.press(Keys.HOME, Keys.ENTER)
     assert page.shows(".request", "/early")
     assert page.texts("#seal") == ["Log not verified"]
+    up, down = page.ask("[...document.querySelectorAll('.bars rect')].map(it => it.getBBox().height)")
+    assert up == down
 
 
 def test_hostile_text_stays_text_and_fits_a_narrow_window(report):

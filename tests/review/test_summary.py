@@ -39,6 +39,7 @@ def test_it_tells_what_a_real_gate_did(gate):
     ]
     printed = audit("summary", *flags).stdout
     assert "TOKEN  api.test  1 request" in printed and 'allow: ["GET /new"]' in printed
+    assert "The placeholder of TOKEN is in the header authorization" in printed
     assert SECRET not in printed
 
 
@@ -122,6 +123,7 @@ def test_whatever_the_fields_hold_every_line_stays_printable(value):
         "by",
         "via",
         "error",
+        "detail",
     )
     fields = dict.fromkeys(names, value) | {"secrets": value and [value], "operations": value and [value]}
     records = [request(**fields), response(masked=1, bytes_sent=1), denied("2", **fields)]

@@ -71,9 +71,10 @@ class Source:
     def logs(self, *, live: bool = False) -> Logs:
         if live and any(path == STDIN or (path.exists() and not path.is_file()) for path in self.paths):
             raise click.UsageError("Only a file can be watched, and not standard input or a directory.")
-        logs = Logs(self.paths, with_rotated=not self.named and self.audit != STDIN, live=live)
+        logs = Logs(self.paths, with_rotated=len(self.paths) == 1 and STDIN not in self.paths, live=live)
         # A default log may be yet to come, but a name that was typed may be mistyped.
-        return Logs(self.paths, live=live) if self.audit and not live and not logs.files() else logs
+        typed = self.named or (self.audit and not live)
+        return Logs(self.paths, live=live) if typed and not logs.files() else logs
 
 
 def source(command: Command) -> Command:

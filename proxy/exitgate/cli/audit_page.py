@@ -1,12 +1,14 @@
 """What `audit report` and `audit ui` share: how their logs are verified."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
 from exitgate.cli import options
 from exitgate.cli.audit_options import Source
+from exitgate.review import moments
 from exitgate.review.web.integrity import Verifier
 
 keys = options.option(
@@ -19,6 +21,7 @@ keys = options.option(
 )
 retired = click.option(
     "--retired",
+    type=lambda text: moments.parse(text, datetime.now(UTC)).start.isoformat(),
     metavar="TIME",
     help="Records before this were retired and may be absent, as with `audit verify --since`.",
 )

@@ -28,8 +28,8 @@ from exitgate.review.tables import csv_writer
 def show(source: Source, wanted: Filter, live: bool, as_json: bool, as_csv: bool) -> None:
     """Print each request with its response, one a line.
 
-    With no LOG, it reads the gate's log and the files rotated out of it. Named logs are read in the order
-    given, and - is standard input. Repeat a filter to match any of its values.
+    With no LOG, it reads the gate's own. A single log brings the files rotated out of it, and - is standard
+    input. Repeat a filter to match any of its values.
     """
     audit_options.one_format(as_json, as_csv)
     reader = reader_of(source.logs(live=live), wanted)

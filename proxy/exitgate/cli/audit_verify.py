@@ -2,12 +2,11 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -19,6 +18,7 @@ from exitgate.audit.witness import find_heads, has_written
 from exitgate.audit.wording import lines
 from exitgate.cli import options
 from exitgate.errors import UserError
+from exitgate.review import moments
 from exitgate.state import AUDIT_NAME
 from exitgate.terminal import inert
 
@@ -26,12 +26,7 @@ _LONG_WORK_BYTES = 20_000_000
 
 
 def _since(text: str) -> datetime:
-    with suppress(ValueError, OverflowError):
-        if age := re.fullmatch(r"(\d+)d", text):
-            return datetime.now(UTC) - timedelta(days=int(age[1]))
-        time = datetime.fromisoformat(text)
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    raise ValueError(f"{text!r} is no time. Write 2026-01-31, 2026-01-31T12:00Z or 90d.")
+    return moments.parse(text, datetime.now(UTC)).start
 
 
 @click.command()
@@ -50,7 +45,7 @@ def _since(text: str) -> datetime:
     "--since",
     type=_since,
     metavar="TIME",
-    help="Records before this UTC date or time, or this many days ago (90d), were retired and may be absent.",
+    help="Records before this time in UTC (90d, yesterday, 2026-01-31) were retired and may be absent.",
 )
 @click.option("--strict", is_flag=True, help="Also exit 1 if anything could not be proved.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

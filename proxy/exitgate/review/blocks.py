@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from io import BufferedIOBase, BufferedReader
 
 MAX_LINE = 1 << 20
+PIECE = 120_000
+"""How much is read at once. Larger pieces fall out of the cache, and each costs fresh pages of memory."""
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
+_TAIL = 2048
 _TOO_LONG = "longer than 1 MiB, so not an audit record"
 _OTHER_FORMS = {
     b"BZh9": "compressed with bzip2: decompress it first",
@@ -35,6 +38,8 @@ class Place:
 
     offset: int = 0
     line: int = 1
+    tail: bytes = b""
+    """What stands just before `offset`."""
 
 
 def decompressed(file: BufferedReader) -> BufferedIOBase:
@@ -65,6 +70,7 @@ def blocks(name: str, stream: BufferedIOBase, place: Place, *, growing: bool = F
             # Several times as fast as `count`, which looks at one byte at a time.
             lines = len(data) - len(data.replace(b"\n", b""))
             place.line += lines
+            place.tail = data[-_TAIL:]
             if data:
                 yield Block(name, place.line - lines, data, lines)
     except GZIP_ERRORS as error:
@@ -74,6 +80,7 @@ def blocks(name: str, stream: BufferedIOBase, place: Place, *, growing: bool = F
         return
     if length and not growing:
         place.offset += length
+        place.tail = held[-_TAIL:]
         yield Block(name, place.line, held, 1) if held else Block(name, place.line, fault=_TOO_LONG)
 
 
@@ -84,13 +91,13 @@ def _other_form(start: bytes) -> str | None:
 def _pieces(stream: BufferedIOBase) -> Iterator[bytes]:
     """`read` would wait on a pipe, and would drop what came before a fault in a gzip file."""
     if not isinstance(stream, gzip.GzipFile):
-        yield from iter(lambda: stream.read1(MAX_LINE), b"")
+        yield from iter(lambda: stream.read1(PIECE), b"")
         return
     gathered = bytearray()
     try:
-        while piece := stream.read1(MAX_LINE - len(gathered)):
+        while piece := stream.read1(PIECE - len(gathered)):
             gathered += piece
-            if len(gathered) == MAX_LINE:
+            if len(gathered) == PIECE:
                 yield bytes(gathered)
                 gathered.clear()
     except GZIP_ERRORS:

@@ -1,7 +1,7 @@
 """Gets blocks of lines into DuckDB at its own speed, and leaves every doubt to the line reader.
 
 Left to itself, DuckDB would take "1" for 1, give no line numbers, and give up on a file for one long line or
-a cut gzip. So it hands over each value as raw JSON, and only says which rows are beyond doubt. Every
+a cut gzip. So it hands over each value unconverted, and only says which rows are beyond doubt. Every
 other line is judged by the line reader, and loaded again.
 """
 
@@ -18,15 +18,17 @@ from duckdb import DuckDBPyConnection
 
 from exitgate.audit.records import VERSION, Record
 from exitgate.review import fields
-from exitgate.review.blocks import MAX_LINE, Block
+from exitgate.review.blocks import MAX_LINE, PIECE, Block
 from exitgate.review.reader import LogReader
 
-BLOCKS_AT_ONCE = 96
+BLOCKS_AT_ONCE = 96_000_000 // PIECE
 _KEPT = "sure AND time IS NOT NULL"
 
-# For each kind, from the raw JSON at @: the value, and whether that is surely what the line reader would say.
+# Texts come without their quotes, which is much quicker, and any other value in their place comes as JSON.
+_UNQUOTED = (fields.TEXT, fields.TIME)
+# For each kind, from what stands at @: the value, and whether that is surely what the line reader would say.
 _READINGS = {
-    fields.TEXT: ("@ ->> '$'", """prefix(@, '"')"""),
+    fields.TEXT: ("@", "NOT json_valid(@)"),
     fields.COUNT: ("TRY_CAST(@ AS BIGINT)", "TRY_CAST(@ AS BIGINT) >= 0 AND NOT contains(@, '.')"),
     fields.AMOUNT: ("TRY_CAST(@ AS DOUBLE)", "TRY_CAST(@ AS DOUBLE) BETWEEN 0 AND 9e18"),
     fields.FLAG: ("@ = 'true'", "@ = 'true' OR @ = 'false'"),
@@ -127,15 +129,16 @@ def _reading(name: str, part: int) -> str:
 
 
 def _sure(names: Iterable[str]) -> str:
-    typed = (f'("{n}" IS NULL OR {_reading(n, 1)})' for n in names)
+    typed = (f'("{n}" IS NULL OR {_reading(n, 1)})' for n in names if n != "event")
     return f"""v::VARCHAR = '{VERSION}'
-        AND (event::VARCHAR IN ('"response"', '"lookup"', '"seal"')
-            OR event::VARCHAR = '"request"' AND verdict::VARCHAR IN ('"allow"', '"deny"'))
+        AND (event IN ('response', 'lookup', 'seal') OR event = 'request' AND verdict IN ('allow', 'deny'))
         AND {" AND ".join(typed)}"""
 
 
 def _insert(table: str, kept: Collection[str], sure: str) -> str:
-    raw = dict.fromkeys(("v", "chain", "id", *kept), "JSON") | {"time": "VARCHAR"}
+    raw = {"v": "JSON"} | {
+        name: "VARCHAR" if fields.FIELDS[name] in _UNQUOTED else "JSON" for name in ("chain", "id", *kept)
+    }
     return f"""
         INSERT INTO {table}
         SELECT CASE WHEN {sure} THEN true ELSE false END, hash(chain, id),

@@ -11,13 +11,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
-from io import BufferedReader
+from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 from typing import cast
 
 from exitgate.errors import UserError
 from exitgate.review.blocks import GZIP_ERRORS, Block, Place, blocks, decompressed
-from exitgate.review.rotation import rotated
+from exitgate.review.rotation import oldest_first, rotated
 from exitgate.terminal import inert
 
 STDIN = Path("-")
@@ -27,7 +27,8 @@ SETTLED_SECONDS = 2
 
 class Logs:
     def __init__(self, paths: Iterable[Path], *, with_rotated: bool = False, live: bool = False) -> None:
-        self.paths = list({os.path.realpath(path): path for path in paths}.values())
+        self.paths = oldest_first({os.path.realpath(path): path for path in paths}.values())
+        self.on_note: Callable[[str], object] = len
         self.on_progress: Callable[[int], None] | None = None
         """Is told how many bytes on disk this pass has got through."""
         self._with_rotated, self._live = with_rotated, live
@@ -39,7 +40,7 @@ class Logs:
         self._held: dict[Path, BufferedReader] = {}
 
     def files(self) -> list[Path]:
-        """Oldest first. A log that was named stands alone, but for what is rotated out of it from now on."""
+        """Oldest first. They include what is rotated out of a log from now on, `with_rotated` or not."""
         found: list[Path] = []
         for path in self.paths:
             if self._with_rotated:
@@ -117,7 +118,7 @@ class Logs:
             if growing and len(first) < 1024 and not first.endswith(b"\n"):
                 return
             if first:
-                place = self._place(first.rstrip(), twins)
+                place = self._place(first.rstrip(), twins, path, stream)
             with suppress(*GZIP_ERRORS):
                 stream.seek(place.offset)
             for block in blocks(inert(str(path)), stream, place, growing=growing):
@@ -128,13 +129,27 @@ class Logs:
         if not growing:
             self._finished.add(version)
 
-    def _place(self, first_line: bytes, twins: Counter[bytes]) -> Place:
-        """Files that began alike from the start are read apart. One that comes later is a copy."""
+    def _place(self, first_line: bytes, twins: Counter[bytes], path: Path, stream: BufferedIOBase) -> Place:
+        """Files that began alike from the start are read apart, unless one is a copy, as any later one is."""
+        if self._first_pass and (twin := self._places.get((first_line, 0))):
+            name = inert(str(path))
+            if _repeats(stream, twin):
+                self.on_note(f"{name}: read from line {twin.line:,}, since it repeats an earlier file.")
+                return twin
+            self.on_note(f"{name} begins like an earlier file. Records in both are counted more than once.")
         key = (first_line, twins[first_line])
         twins[first_line] += 1
         if not self._first_pass and key not in self._places:
             key = (first_line, 0)
         return self._places.setdefault(key, Place())
+
+
+def _repeats(stream: BufferedIOBase, read: Place) -> bool:
+    """The last lines tell, since each holds a hash of all that came before in its chain."""
+    with suppress(*GZIP_ERRORS):
+        stream.seek(read.offset - len(read.tail))
+        return bool(read.tail) and stream.read(len(read.tail)) == read.tail
+    return False
 
 
 def _modified(path: Path) -> float:
@@ -152,4 +167,5 @@ def _missing(path: Path) -> bool:
 
 
 def _unreadable(path: Path, error: OSError) -> UserError:
-    return UserError(f"Cannot read the audit log {inert(str(path))}: {error.strerror}.")
+    hint = " Name a file, or give a state directory to --state." * isinstance(error, IsADirectoryError)
+    return UserError(f"Cannot read the audit log {inert(str(path))}: {error.strerror}.{hint}")

@@ -18,10 +18,15 @@ def path(row: Record) -> str:
 
 
 def attempt(example: Record) -> str:
-    text = f"{word(example['method'])} {word(example['path'] or '')}" + (
-        "..." if example["truncated"] else ""
-    )
+    named = [word(example[name]) for name in ("method", "path") if example[name]]
+    text = (" ".join(named) or "(unreadable)") + ("..." if example["truncated"] else "")
     return text + (f" ({inert(', '.join(example['operations']))})" if example["operations"] else "")
+
+
+def causes(denial: Record) -> list[str]:
+    """The gate's own sentences, where no lines of policy speak for them."""
+    details = () if denial["allow_with"] else (example["detail"] for example in denial["examples"])
+    return [inert(detail) for detail in dict.fromkeys(details) if detail]
 
 
 def unlisted(denial: Record) -> int:

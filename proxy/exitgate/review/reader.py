@@ -22,6 +22,7 @@ class LogReader:
         """With `typed`, a record whose fields are not of their types is a bad line too."""
         self._typed = typed
         self.logs = logs if isinstance(logs, Logs) else Logs(logs)
+        self.logs.on_note = report
         self.bad_lines = 0
         self.reported: list[str] = []
         self._report = report

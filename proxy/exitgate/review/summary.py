@@ -13,7 +13,7 @@ UNNEEDED = (
     "id",
     "chain",
     "seq",
-    "detail",
+    "status",
     "address",
     "query_keys",
     "duration_ms",
@@ -29,6 +29,7 @@ _CLIENTS = "list_sort(coalesce(list(DISTINCT client) FILTER (client IS NOT NULL)
 _FORWARDED = "(verdict = 'allow' OR enforced IS FALSE)"
 _DENIAL = f"reason, {_PLACE}, service, enforced"
 _ATTEMPT = "method, path, operations, overrides, truncated"
+_COMMONEST = "requests DESC, path, method"
 
 # A query and its order. `chosen` is the requests that the filter lets through.
 _SECTIONS = {
@@ -138,10 +139,11 @@ def summarise(store: Store, wanted: Filter, top: int, policy: Policy | None = No
 def _add_examples(store: Store, wanted: Filter, denials: list[Row], policy: Policy | None) -> None:
     query = f"""
         FROM (
-            SELECT {_DENIAL}, {_ATTEMPT}, count(*) AS requests, {_CLIENTS} FROM chosen
+            SELECT {_DENIAL}, {_ATTEMPT}, min(detail) AS detail, count(*) AS requests, {_CLIENTS}
+            FROM chosen
             WHERE verdict = 'deny' AND list_contains($hosts, coalesce(host, '')) GROUP BY ALL)
-        QUALIFY row_number() OVER (PARTITION BY {_DENIAL} ORDER BY requests DESC, path, method) <= {EXAMPLES}
-        ORDER BY requests DESC, path, method"""
+        QUALIFY row_number() OVER (PARTITION BY {_DENIAL} ORDER BY {_COMMONEST}) <= {EXAMPLES}
+        ORDER BY {_COMMONEST}"""
     hosts = sorted({denial["host"] or "" for denial in denials})
     examples: dict[tuple[object, ...], list[Row]] = {}
     for row in chosen(store, wanted, query, hosts=hosts) if denials else ():
@@ -149,7 +151,8 @@ def _add_examples(store: Store, wanted: Filter, denials: list[Row], policy: Poli
     for denial in denials:
         rows = examples[_key(denial)]
         denial["examples"] = [
-            {name: row[name] for name in (*_ATTEMPT.split(", "), "clients", "requests")} for row in rows
+            {name: row[name] for name in (*_ATTEMPT.split(", "), "detail", "clients", "requests")}
+            for row in rows
         ]
         denial["allow_with"] = mends.allowing(rows, policy) or None
         denial["now_allowed"] = mends.settled(rows, policy) if policy else None

@@ -56,6 +56,7 @@ def _denials(denials: list[Row]) -> Iterator[str]:
         )
         if rest := phrases.unlisted(denial):
             yield f"{rest:>7,}  others"
+        yield from (click.style(f"    {cause}", dim=True) for cause in phrases.causes(denial))
         if denial["now_allowed"]:
             yield "    The policy no longer denies these."
         elif denial["allow_with"]:

@@ -114,7 +114,9 @@ function swap(part, html) {
   for (const details of all("details", region)) details.open = open.has(details.dataset.key);
   all("[data-key]:not(details)", region).find((it) => it.dataset.key === focused)?.focus({ preventScroll: true });
   if (part === "integrity") showSeal();
-  if (part === "waiting") waitingChanged = performance.now();
+  if (part !== "waiting") return;
+  waitingChanged = performance.now();
+  tick();
 }
 
 // Somebody who reads a request or has selected text is not interrupted.
