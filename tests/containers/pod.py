@@ -1,5 +1,6 @@
 """A pod's spec, run as a group of Docker containers with one network. It stands in for the kubelet."""
 
+import os
 import re
 
 from tests.containers.engine import BASE, docker, inspect
@@ -22,8 +23,8 @@ class Pod:
             (path := directory / volume["name"]).mkdir(parents=True)
             path.chmod(0o777)
             source = volume.get("configMap", {}).get("name") or volume.get("secret", {}).get("secretName")
-            for name, text in files[source].items() if source else ():
-                (path / name).write_text(text)
+            for name, content in files[source].items() if source else ():
+                (path / name).write_bytes(os.fsencode(content))
         for container in spec.get("initContainers", ()):
             if container.get("restartPolicy") == "Always":
                 self.start(container)

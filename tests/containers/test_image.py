@@ -68,9 +68,8 @@ def test_bodies_pass_whole_with_or_without_the_proxy_variables(box, images, orig
 
 def test_no_secret_is_in_an_argument_or_an_inspection_and_there_are_no_privileges(box, tmp_path):
     box.write("policy.yaml", POLICY)
-    (tmp_path / "config.json").write_text(
-        json.dumps({"proxies": {"default": {"ftpProxy": "http://u:pw-1@p.test"}}})
-    )
+    proxies = {f"{kind}Proxy": "http://u:pw-1@p.test" for kind in ("all", "ftp", "http", "https", "no")}
+    (tmp_path / "config.json").write_text(json.dumps({"proxies": {"default": proxies}}))
     box.env["DOCKER_CONFIG"] = str(tmp_path)
     script = "cat /proc/self/status /proc/*/environ >seen; echo up; sleep 60"
     launcher = started(box, script, "-p", "policy.yaml")
@@ -79,7 +78,8 @@ def test_no_secret_is_in_an_argument_or_an_inspection_and_there_are_no_privilege
     containers = [inspect(name) for name in ours()]
     seen = (box.work / "seen").read_text()
     everything = json.dumps(containers) + seen + clients
-    assert SECRET not in everything and "pw-1" not in everything and "TOKEN=exitgate_" in seen
+    assert SECRET not in everything and "TOKEN=exitgate_" in seen
+    assert "pw-1" not in everything and "HTTPS_PROXY=http://127.77.0.1" in seen
     assert "CapBnd:\t0000000000000000" in seen and "NoNewPrivs:\t1" in seen
     assert sorted(c["HostConfig"]["NetworkMode"].partition(":")[0] for c in containers) == [
         "container",

@@ -90,7 +90,7 @@ def test_the_replicas_of_a_shared_gate_have_one_ca_and_the_same_placeholders(wor
         **config_maps(objects),
         "real": SECRETS | {"reports": TOKEN},
         "reports": {"EXITGATE_TOKEN": TOKEN, "SHOP_TOKEN": placeholder},
-        "exitgate-keys": {path.name: path.read_text() for path in [*keys.glob("*.key"), keys / "ca.pem"]},
+        "exitgate-keys": {path.name: path.read_bytes() for path in [*keys.glob("*.key"), keys / "ca.pem"]},
     }
     gate_spec, agent_spec = (pod_of(objects, kind)["spec"] for kind in ("Deployment", "Job"))
     for number in range(2):

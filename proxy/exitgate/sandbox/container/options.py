@@ -20,9 +20,12 @@ from exitgate.terminal import inert
 RELAY_IMAGE = "python:3.12-slim"
 _RELAY_MODULES = ("capture", "dns", "container/channels", "container/relay")
 _HOST_SYSTEM = ("/usr", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache")
-# Docker's client fills these in from its own settings, with the company proxy's password.
-_UNSET = dict.fromkeys(("ALL_PROXY", "all_proxy", "FTP_PROXY", "ftp_proxy"), "")
-_PROXIES = ("HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy")
+# Unless --env names them, Docker's client fills these in from its settings, passwords included.
+_PROXIES = {
+    spelled(f"{kind}_proxy"): ""
+    for kind in ("all", "ftp", "http", "https", "no")
+    for spelled in (str.lower, str.upper)
+}
 
 type _Options = Iterator[str]
 
@@ -39,7 +42,7 @@ def for_relay(engine: Engine, scratch: Scratch, image: str | None) -> _Options:
     """Up to the relay's own arguments. On Linux it needs no image: it runs in this very interpreter."""
     yield from ("--network", "none", "--sysctl", "net.ipv4.ip_unprivileged_port_start=0", "--read-only")
     yield from ("--hostname", "exitgate", "--workdir", "/")
-    yield from (f"--env={name}=" for name in (*_UNSET, *_PROXIES))
+    yield from (f"--env={name}=" for name in _PROXIES)
     yield from _bind(scratch.file(_relay_program()), Path("/relay.pyz"))
     if image or sys.platform != "linux":
         engine.image_variables(image := image or RELAY_IMAGE)
@@ -66,15 +69,15 @@ def for_command(layout: Layout, engine: Engine, scratch: Scratch, variables: Map
     files = {**layout.files, Path("/etc/resolv.conf"): f"nameserver {ADDRESS}\n".encode()}
     for path, content in files.items():
         yield from _bind(scratch.file(content), path)
-    yield from _environment(scratch, _UNSET | dict(variables))
+    yield from _environment(scratch, _PROXIES | dict(variables))
 
 
 def _environment(scratch: Scratch, variables: Mapping[str, str]) -> _Options:
-    """In a file, since other users can read arguments. Only a value with a line break cannot go there."""
-    broken = {name for name, value in variables.items() if "\n" in value or "\r" in value}
-    lines = "".join(f"{name}={value}\n" for name, value in variables.items() if name not in broken)
+    """In a file, since other users can read arguments. A value with a line break cannot go there."""
+    apart = {*_PROXIES, *(name for name, value in variables.items() if "\n" in value or "\r" in value)}
+    lines = "".join(f"{name}={value}\n" for name, value in variables.items() if name not in apart)
     yield from ("--env-file", str(scratch.file(os.fsencode(lines), 0o600)))
-    yield from (f"--env={name}={variables[name]}" for name in broken)
+    yield from (f"--env={name}={variables[name]}" for name in sorted(apart))
 
 
 def _check_can_protect(layout: Layout) -> None:
