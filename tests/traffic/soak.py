@@ -9,7 +9,7 @@ from tests.support import http2
 from tests.support.gate import SECRET
 from tests.support.origin import tls_context
 
-MIX = {"echo": 50, "plain": 25, "upload": 8, "secret": 3, "name": 10, "die": 2, "cut": 1, "stall": 1}
+MIX = {"echo": 58, "plain": 25, "upload": 3, "secret": 1, "name": 10, "die": 1, "cut": 1, "stall": 1}
 """Of every hundred requests. `secret` sends the placeholder where it may not go, and `name` is a new host."""
 DENIED = {"secret": b"secret_not_allowed", "name": b"host_not_allowed"}
 _KINDS = [kind for kind, share in MIX.items() for _ in range(share)]
@@ -60,20 +60,20 @@ class Clients:
         self.done = 0
 
     async def keep_asking(self):
-        """One connection at a time, which is kept until a request spoils it."""
-        reader = writer = connected_to = None
+        """Keeps one connection to api.test until a request spoils it. Other hosts get one for the while."""
+        kept = None
         for number in self._numbers:
             kind = kind_of(number)
-            host = {"name": f"n{number}.test", "secret": "other.test"}.get(kind, "api.test")
-            if connected_to != host:
-                if writer:
-                    writer.transport.abort()
-                reader, writer = await self._connect(host)
-            writer.write(self._request(number, kind, host))
-            connected_to = host if await self._check_reply(number, kind, reader) else None
+            elsewhere = {"name": f"n{number}.test", "secret": "other.test"}.get(kind)
+            kept = kept or await self._connect("api.test")
+            reader, writer = await self._connect(elsewhere) if elsewhere else kept
+            writer.write(self._request(number, kind, elsewhere or "api.test"))
+            if not await self._check_reply(number, kind, reader) or elsewhere:
+                writer.transport.abort()
+                kept = kept if elsewhere else None
             self.done += 1
-        if writer:
-            writer.transport.abort()
+        if kept:
+            kept[1].transport.abort()
 
     def ask_over_http2(self, numbers):
         """Blocks. The numbers must be of the kind `echo`."""

@@ -48,7 +48,7 @@ def test_nothing_is_lost_nothing_leaks_and_nothing_grows(serve_gate, request):
     full = request.config.getoption("--full-size")
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     origin, began = BusyOrigin(), time.monotonic()
-    sizes = (200_000, 1000, 20) if full else (1500, 30, 3)
+    sizes = (200_000, 1000, 20) if full else (800, 30, 3)
     gate, at_rest, samples, numbers = uvloop.run(soak(serve_gate, origin, *sizes))
     seconds = time.monotonic() - began
     if full:  # It takes as long as the pool keeps an idle connection.

@@ -32,10 +32,18 @@ class Reloader:
         self._tried, self._owes_news = None, True
 
     async def watch(self) -> None:
-        seen = fingerprint(self._files)
+        """Expiry has a loop of its own, since a reload may wait for a slow source."""
+        await asyncio.gather(self._watch_files(), self._watch_expiry())
+
+    async def _watch_expiry(self) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             self._gate.end_what_expired()
+
+    async def _watch_files(self) -> None:
+        seen = fingerprint(self._files)
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
             earlier, seen = seen, fingerprint(self._files)
             if seen != self._tried and seen == earlier and not any(map(being_written, self._files)):
                 await self._reload(seen)
