@@ -81,7 +81,7 @@ def _exchange(gate: AuditLog, chance: random.Random) -> None:
         response = {
             "id": name,
             "status": 200 if chance.random() < 0.97 else 404,
-            "address": f"192.0.2.{chance.randrange(1, 255)}",
+            "address": f"192.0.2.{chance.randrange(1, 255)}:443",
             "bytes_sent": int(chance.lognormvariate(9, 1.5)) if method == "POST" else 0,
             "bytes_received": int(chance.lognormvariate(9, 2)),
             "duration_ms": round(chance.lognormvariate(5, 1), 1),

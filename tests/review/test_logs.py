@@ -47,8 +47,9 @@ def lines(*ids):
         (text(denied(time="2025-13-04T05:06:07.123456Z")).encode(), "a record whose `time` is not"),
         (text(response(bytes_sent=10**30)).encode(), "a record whose `bytes_sent` is not"),
         (text(denied(verdict="maybe")).encode(), "a request whose `verdict`"),
+        (text(denied(event="Request")).encode(), "a record whose `event` this release does not know"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_bad_line_is_reported_and_spoils_no_other(tmp_path, command, bad, what):
     (path := tmp_path / "log").write_bytes(lines(1) + bad + lines(2))
