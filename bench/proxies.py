@@ -4,12 +4,12 @@
 """
 
 import argparse
-import os
+import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,12 +17,14 @@ from bench._proxies import loads, tools
 from bench._proxies.loads import LOADS, Done
 from bench._proxies.namespace import run_isolated
 from bench._proxies.origin import origin
-from bench._proxies.peers import GATE, LARGE_GATE, PEERS, SQUID, SRT, Peer
+from bench._proxies.peers import DIRECT, GATE, LARGE_GATE, PEERS, SQUID, SRT, Peer
 from bench._proxies.process import Server, Wrong
-from bench._proxies.report import Sample, Samples, table, verdicts
+from bench._proxies.report import Sample, Samples, memory_table, table, verdicts
 
 _GATES = (GATE, LARGE_GATE)
-_INSTALL = {SQUID: tools.install_squid, SRT: tools.install_srt}
+_FETCH = {SQUID: tools.get_squid, SRT: tools.get_srt}
+_PARTS = [*LOADS, "start", "memory"]
+_QUICK = {"peers": [name for name in PEERS if name != LARGE_GATE], "loads": ["kept", "new", "binary"]}
 
 
 def sample(run: Callable[[], Done], server: Server | None) -> Sample:
@@ -55,48 +57,69 @@ def in_turns(load: str, peers: Mapping[str, Peer], rounds: int) -> Samples:
     return {name: taken[1:] for name, taken in samples.items()}
 
 
-def start_peers(names: list[str], directory: Path, running: ExitStack) -> dict[str, Peer]:
-    origin_ca = running.enter_context(origin(directory / "origin"))
-    peers = {}
-    for port, name in enumerate(names, 8001):
-        (home := directory / str(port)).mkdir()
-        try:
-            peer = running.enter_context(PEERS[name](home, port, origin_ca))
-            if not loads.masks(peer) and name in _GATES:
-                raise Wrong("it did not mask an echo of the secret")
-            peers[name] = peer
-        except Wrong as wrong:
-            if name in _GATES:
-                raise Wrong(f"{name}: {wrong}") from None
-            print(f"Leaving out {name}: {wrong}")
-    return peers
-
-
-def measure(options: argparse.Namespace) -> int:
-    results = {}
+@contextmanager
+def started(names: list[str], directory: Path, origin_ca: Path) -> Iterator[dict[str, Peer]]:
     with ExitStack() as running:
-        peers = start_peers(options.peers, options.inside, running)
+        peers = {}
+        for name in names:
+            home, port = Path(tempfile.mkdtemp(dir=directory)), 8001 + list(PEERS).index(name)
+            try:
+                peer = running.enter_context(PEERS[name](home, port, origin_ca))
+                if not loads.masks(peer) and name in _GATES:
+                    raise Wrong("it did not mask an echo of the secret")
+                peers[name] = peer
+            except Wrong as wrong:
+                if name in _GATES:
+                    raise Wrong(f"{name}: {wrong}") from None
+                print(f"Leaving out {name}: {wrong}")
+        yield peers
+
+
+def compare(options: argparse.Namespace, origin_ca: Path) -> dict[str, Samples]:
+    results = {}
+    with started(options.peers, options.inside, origin_ca) as peers:
         for load in options.loads:
-            if samples := in_turns(load, peers, options.rounds):
+            if load != "memory" and (samples := in_turns(load, peers, options.rounds)):
                 title, unit = (LOADS[load].title, LOADS[load].unit) if load in LOADS else ("Start", "run")
                 results[load] = samples
                 print(table(title, unit, samples), flush=True)
+    return results
+
+
+def weigh(options: argparse.Namespace, origin_ca: Path) -> None:
+    """In new processes, since one that has worked would fill memory that it had freed."""
+    for streaming in (False, True):
+        with started([name for name in options.peers if name != DIRECT], options.inside, origin_ca) as peers:
+            footprints = {name: loads.footprint(peer, streaming=streaming) for name, peer in peers.items()}
+        if footprints:
+            print(memory_table(footprints, streaming=streaming), flush=True)
+
+
+def measure(options: argparse.Namespace) -> int:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
+    with origin(options.inside / "origin") as origin_ca:
+        results = compare(options, origin_ca)
+        if "memory" in options.loads:
+            weigh(options, origin_ca)
     judged = list(verdicts(results))
     print("", *(f"{verdict:8}{text}" for verdict, text in judged), sep="\n")
     return int(any(verdict == "MISSED" for verdict, _ in judged))
 
 
 def prepare(options: argparse.Namespace) -> int:
-    """Installs what is missing, and starts this program again in a namespace."""
-    os.environ["PATH"] += ":/usr/sbin:/sbin"
-    tools.install_basics()
+    """Fetches what is missing, and starts this program again in a namespace."""
+    tools.put_on_path()
+    tools.get_basics()
     peers = list(options.peers)
-    for name in _INSTALL.keys() & peers:
+    for name in _FETCH.keys() & peers:
         try:
-            _INSTALL[name]()
+            _FETCH[name]()
         except tools.Unavailable as why:
             print(f"Leaving out {name}: {why}.", flush=True)
             peers.remove(name)
+    if not peers:
+        raise Wrong("there is nothing left to measure")
     with tempfile.TemporaryDirectory(prefix="bench-") as directory:
         again = [sys.executable, "-m", "bench.proxies", *sys.argv[1:], "--inside", directory]
         return run_isolated([*again, "--peers", *peers], Path(directory))
@@ -105,9 +128,12 @@ def prepare(options: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.proxies")
     parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
-    parser.add_argument("--loads", nargs="+", choices=[*LOADS, "start"], default=[*LOADS, "start"])
+    parser.add_argument("--loads", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--rounds", type=int, choices=range(1, 51), default=7, metavar="1..50")
+    parser.add_argument("--quick", action="store_true", help="by default, three rounds of three loads")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
+    if parser.parse_args().quick:
+        parser.set_defaults(rounds=3, **_QUICK)
     options = parser.parse_args()
     try:
         return measure(options) if options.inside else prepare(options)

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import ssl
 import time
+from collections.abc import Callable, Coroutine
 from urllib.parse import urlsplit
 
 import uvloop
@@ -18,15 +19,9 @@ _MOST_SECONDS = 120
 type _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-def latencies(peer: Peer, *, clients: int, connections: int, requests: int) -> list[float]:
+def latencies(peer: Peer, *, clients: int, connections: int, requests: int, body: bytes = b"") -> list[float]:
     """Each client opens `connections` in turn, and sends `requests` on each. The first includes opening."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(peer.ca)
-    context.set_alpn_protocols(["http/1.1"])
-    request = (
-        f"GET /api/small?page=2 HTTP/1.1\r\nHost: {HOST}\r\nUser-Agent: bench/1.0\r\nAccept: */*\r\n"
-        f"Accept-Encoding: gzip, deflate\r\nAuthorization: Bearer {peer.token}\r\n\r\n"
-    ).encode()
+    context, request = _context(peer), _request(peer, "/api/small?page=2", body)
     taken: list[float] = []
 
     async def client() -> None:
@@ -41,14 +36,53 @@ def latencies(peer: Peer, *, clients: int, connections: int, requests: int) -> l
             writer.close()
 
     async def everyone() -> None:
-        async with asyncio.timeout(_MOST_SECONDS):
-            await asyncio.gather(*(client() for _ in range(clients)))
+        await asyncio.gather(*(client() for _ in range(clients)))
 
+    _run(everyone())
+    return taken
+
+
+def while_open[T](peer: Peer, look: Callable[[], T], *, connections: int, streaming: bool) -> T:
+    """Calls `look` with the connections open: each after one whole reply, or else in the middle of one."""
+    context, request = _context(peer), _request(peer, "/api/drip" if streaming else "/api/small")
+
+    async def hold() -> T:
+        writers = []
+        for _ in range(connections):
+            reader, writer = await _open(peer, context)
+            writers.append(writer)
+            writer.write(request)
+            await (_good_head if streaming else _check_reply)(reader)
+        seen = look()
+        for writer in writers:
+            writer.transport.abort()
+        return seen
+
+    return _run(hold())
+
+
+def _run[T](work: Coroutine[object, object, T]) -> T:
     try:
-        uvloop.run(everyone())
+        return uvloop.run(asyncio.wait_for(work, _MOST_SECONDS))
     except (OSError, asyncio.IncompleteReadError) as error:
         raise Wrong(f"a request failed: {error!r}") from None
-    return taken
+
+
+def _context(peer: Peer) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(peer.ca)
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def _request(peer: Peer, path: str, body: bytes = b"") -> bytes:
+    head = (
+        f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: {HOST}\r\nUser-Agent: bench/1.0\r\n"
+        f"Accept: */*\r\nAccept-Encoding: gzip, deflate\r\nAuthorization: Bearer {peer.token}\r\n"
+    )
+    if body:
+        head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+    return f"{head}\r\n".encode() + body
 
 
 async def _open(peer: Peer, context: ssl.SSLContext) -> _Connection:

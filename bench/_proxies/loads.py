@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench._proxies import content, tools
-from bench._proxies.client import latencies
+from bench._proxies.client import latencies, while_open
 from bench._proxies.namespace import HOST
 from bench._proxies.origin import EVENTS, SECRET
 from bench._proxies.peers import BIN, GATE, SRT, Peer
 from bench._proxies.process import Wrong, environment, output
 
 CLIENTS = 8
+OPEN_CONNECTIONS = 200
+"""Below the number at which sandbox-runtime refuses more."""
 URL = f"https://{HOST}"
 
 
@@ -32,9 +34,25 @@ class Load:
     run: Callable[[Peer], Done]
 
 
-def _requests(peer: Peer, *, clients: int, connections: int, requests: int) -> Done:
-    waits = latencies(peer, clients=clients, connections=connections, requests=requests)
+def _requests(peer: Peer, *, clients: int, connections: int, requests: int, body: bytes = b"") -> Done:
+    waits = latencies(peer, clients=clients, connections=connections, requests=requests, body=body)
     return Done(len(waits), waits)
+
+
+def _multiplexed(peer: Peer, *, requests: int) -> Done:
+    options = ["--http2", "--parallel", "--parallel-max", str(CLIENTS), "--no-progress-meter"]
+    bodies = output(_curl(peer, *options, f"{URL}/api/small?page=[1-{requests}]"), peer.directory)
+    if len(bodies) != requests * len(content.SMALL):
+        raise Wrong(f"{len(bodies)} bytes came in {requests} replies")
+    return Done(requests)
+
+
+def footprint(peer: Peer, *, streaming: bool) -> tuple[int, float]:
+    """Resident bytes at rest, and what each open connection adds."""
+    assert peer.server
+    rest = peer.server.resident_bytes()
+    busy = while_open(peer, peer.server.resident_bytes, connections=OPEN_CONNECTIONS, streaming=streaming)
+    return rest, (busy - rest) / OPEN_CONNECTIONS
 
 
 def _curl(peer: Peer, *arguments: str) -> list[str]:
@@ -62,7 +80,13 @@ def _events(peer: Peer) -> Done:
 
 
 def _clone(peer: Peer) -> Done:
-    git = ["git", "-c", f"http.extraHeader=Authorization: Bearer {peer.token}"]
+    git = [
+        "git",
+        "-c",
+        "http.proxyAuthMethod=basic",
+        "-c",
+        f"http.extraHeader=Authorization: Bearer {peer.token}",
+    ]
     command = [*git, "clone", "--quiet", f"{URL}/work.git", "made"]
     output(command, peer.directory, https_proxy=peer.proxy, GIT_SSL_CAINFO=peer.ca)
     return _count(peer, "*-*", content.COMMITS * content.FILES_A_COMMIT)
@@ -101,7 +125,7 @@ def start(name: str, peer: Peer) -> Done:
     settings.write_text(_NOTHING_ALLOWED)
     commands = {
         GATE: [BIN / "exitgate", "run", "--state", peer.directory / "run-state"],
-        SRT: [tools.NODE, tools.SRT / "cli.js", "--settings", settings],
+        SRT: ["node", tools.SRT / "cli.js", "--settings", settings],
     }
     output([*commands[name], "--", "true"], work, HOME=peer.directory)
     return Done(1)
@@ -116,17 +140,28 @@ LOADS = {
     "kept": Load(
         f"Kept-alive requests, {CLIENTS} at a time",
         "request",
-        partial(_requests, clients=CLIENTS, connections=1, requests=500),
+        partial(_requests, clients=CLIENTS, connections=1, requests=250),
     ),
     "single": Load(
         "Kept-alive requests, one at a time",
         "request",
-        partial(_requests, clients=1, connections=1, requests=1000),
+        partial(_requests, clients=1, connections=1, requests=500),
+    ),
+    "multiplexed": Load(
+        f"Kept-alive requests, {CLIENTS} at a time, offering HTTP/2",
+        "request",
+        partial(_multiplexed, requests=1000),
     ),
     "new": Load(
-        f"New connections with one request each, {CLIENTS} at a time",
+        f"New connections with one GET each, {CLIENTS} at a time",
         "connection",
-        partial(_requests, clients=CLIENTS, connections=40, requests=1),
+        partial(_requests, clients=CLIENTS, connections=30, requests=1),
+    ),
+    # The gate gives a POST no connection that another client has used, so each dials the origin too.
+    "post": Load(
+        f"New connections with one POST each, {CLIENTS} at a time",
+        "connection",
+        partial(_requests, clients=CLIENTS, connections=30, requests=1, body=b'{"title": "Mend it"}'),
     ),
     "binary": Load("Download of random bytes", "GB", partial(_download, name="binary", version="--http1.1")),
     "text": Load("Download of JSON", "GB", partial(_download, name="text", version="--http1.1")),

@@ -1,6 +1,6 @@
 """nginx over TLS, with git and an event stream behind it.
 
-All but the package index answers 401 unless the real secret came, so each 200 shows a swap.
+What is timed, but for the package index, answers 401 unless the real secret came, so each 200 shows a swap.
 """
 
 import subprocess
@@ -40,7 +40,8 @@ http {{
         ssl_session_cache shared:sessions:10m;
         root {root};
         location /simple/ {{ }}
-        location /api/ {{ if ($stranger) {{ return 401; }} }}
+        location /api/ {{ if ($stranger) {{ return 401; }} error_page 405 =200 $uri; }}
+        location = /api/drip {{ alias {root}/api/text; limit_rate_after 1k; limit_rate 1; }}
         location = /api/echo {{ return 200 $http_authorization; }}
         location / {{
             if ($stranger) {{ return 401; }}

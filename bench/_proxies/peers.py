@@ -4,7 +4,6 @@ Whichever can sign with a P-256 key does, since RSA makes a handshake dearer.
 """
 
 import json
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,7 +16,7 @@ import trustme
 from bench._proxies import tools
 from bench._proxies.namespace import HOST
 from bench._proxies.origin import SECRET
-from bench._proxies.process import Server, Wrong, output, serve
+from bench._proxies.process import Server, output, serve
 
 BIN = Path(sys.executable).parent
 DIRECT, GATE, MITMDUMP, SQUID, SRT = "no proxy", "exitgate", "mitmdump", "Squid", "sandbox-runtime"
@@ -63,7 +62,7 @@ def _policy(origin_ca: Path, services: int, secrets: int) -> str:
         lines += [
             f"  service-{n}:",
             f"    hosts: [{f'api.s{n}.test' if n else HOST}]",
-            '    allow: ["GET /api/**", "GET /simple/**", "GET /events", "GET,POST /work.git/**"]',
+            '    allow: ["GET,POST /api/**", "GET /simple/**", "GET /events", "GET,POST /work.git/**"]',
             '    deny: ["/api/admin/**"]',
             *([f"    secrets: [TOKEN_{n}]"] if n < secrets else []),
             *([] if n else ["    private: [127.0.0.1/32]", f"    ca_file: {origin_ca}"]),
@@ -97,7 +96,11 @@ def _mitmdump(directory: Path, port: int, origin_ca: Path) -> Iterator[Peer]:
 # Bumping at the first step is Squid's cheapest way: it does not dial the origin to copy a certificate.
 _SQUID = """
 http_port 127.0.0.1:{port} ssl-bump tls-cert={directory}/signer.pem generate-host-certificates=on
-sslcrtd_program {certgen}
+sslcrtd_program {security_file_certgen}
+unlinkd_program {unlinkd}
+icon_directory {icons}
+error_directory {directory}
+mime_table /dev/null
 sslcrtd_children 1
 ssl_bump bump all
 tls_outgoing_options cafile={origin_ca}
@@ -124,10 +127,9 @@ shutdown_lifetime 0 seconds
 @contextmanager
 def _squid(directory: Path, port: int, origin_ca: Path) -> Iterator[Peer]:
     ca = _make_ca(directory, "signer.pem")
-    certgen = shutil.which("security_file_certgen", path="/usr/lib/squid:/usr/lib64/squid:/usr/libexec/squid")
-    if not certgen:
-        raise Wrong("its security_file_certgen was not found")
-    names = {"host": HOST, "placeholder": _PLACEHOLDER, "secret": SECRET, "certgen": certgen}
+    own = ("security_file_certgen", "unlinkd", "icons")
+    names = {"host": HOST, "placeholder": _PLACEHOLDER, "secret": SECRET}
+    names |= {name: str(tools.squid_file(name)) for name in own}
     settings = directory / "squid.conf"
     settings.write_text(_SQUID.format(port=port, directory=directory, origin_ca=origin_ca, **names))
     with serve(["squid", "-N", "-f", settings], port, directory) as server:
@@ -163,7 +165,7 @@ def _srt(directory: Path, port: int, origin_ca: Path) -> Iterator[Peer]:
     """It picks its own port, so `port` only tells that it is ready."""
     (directory / "proxy.mjs").write_text(_SRT.format(library=tools.SRT / "index.js", host=HOST, port=port))
     variables = {"TOKEN": SECRET, "NODE_EXTRA_CA_CERTS": str(origin_ca), "TMPDIR": str(directory)}
-    with serve([tools.NODE, "proxy.mjs"], port, directory, **variables) as server:
+    with serve(["node", "proxy.mjs"], port, directory, **variables) as server:
         started = json.loads((directory / "started.json").read_text())
         yield Peer(directory, Path(started["ca"]), started["token"], started["proxy"], server)
 

@@ -19,7 +19,8 @@ class Wrong(Exception):
 
 def environment(home: Path, more: Mapping[str, str | Path]) -> dict[str, str]:
     """None of the caller's proxies, indexes or certificates."""
-    return {"PATH": os.environ["PATH"], "HOME": str(home), **{name: str(more[name]) for name in more}}
+    kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH")}
+    return {**kept, "HOME": str(home), **{name: str(more[name]) for name in more}}
 
 
 def output(command: Command, directory: Path, **variables: str | Path) -> bytes:
@@ -51,8 +52,14 @@ class Server:
             Path(f"/proc/{pid}/clear_refs").write_text("5")
 
     def peak_bytes(self) -> int:
+        return self._bytes("VmHWM:")
+
+    def resident_bytes(self) -> int:
+        return self._bytes("VmRSS:")
+
+    def _bytes(self, field: str) -> int:
         statuses = (Path(f"/proc/{pid}/status").read_text() for pid in _family(self._pid))
-        return sum(int(status.partition("VmHWM:")[2].split()[0]) * 1024 for status in statuses)
+        return sum(int(status.partition(field)[2].split()[0]) * 1024 for status in statuses)
 
 
 @contextmanager

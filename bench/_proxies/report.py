@@ -1,9 +1,10 @@
 """Samples, the tables that are made of them, and the targets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median, quantiles
 
+from bench._proxies.loads import OPEN_CONNECTIONS
 from bench._proxies.peers import DIRECT, GATE, LARGE_GATE, MITMDUMP, SQUID, SRT
 
 
@@ -26,7 +27,19 @@ type Samples = dict[str, list[Sample]]
 
 
 def table(title: str, unit: str, samples: Samples) -> str:
-    rows = {name: _cells(unit, rounds) for name, rounds in samples.items()}
+    return _lay_out(title, {name: _cells(unit, rounds) for name, rounds in samples.items()})
+
+
+def memory_table(footprints: Mapping[str, tuple[int, float]], *, streaming: bool) -> str:
+    rows = {
+        name: {"at rest": f"{rest / 1e6:.0f} MB", "a connection": f"{each / 1e3:.0f} kB"}
+        for name, (rest, each) in footprints.items()
+    }
+    state = "in the middle of a slow reply" if streaming else "idle after one reply"
+    return _lay_out(f"Memory with {OPEN_CONNECTIONS:,} connections, each {state}", rows)
+
+
+def _lay_out(title: str, rows: Mapping[str, Mapping[str, str]]) -> str:
     columns = list(max(rows.values(), key=len))
     lines = [["", *columns], *([name, *(row.get(c, "") for c in columns)] for name, row in rows.items())]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -72,6 +85,8 @@ TARGETS = (
     Target("CPU a kept-alive request, over mitmdump's", "kept", MITMDUMP, 0.65),
     Target("CPU a new connection, over mitmdump's", "new", MITMDUMP, 0.75),
     Target("CPU a new connection, over sandbox-runtime's", "new", SRT, 1),
+    Target("CPU a new connection with a POST, over mitmdump's", "post", MITMDUMP, 0.75),
+    Target("CPU a new connection with a POST, over sandbox-runtime's", "post", SRT, 1),
     Target("CPU a GB of random bytes, over Squid's", "binary", SQUID, 1),
     Target("CPU a GB of JSON, over Squid's", "text", SQUID, 1),
     Target("Time to start, over sandbox-runtime's", "start", SRT, 1, "wall"),

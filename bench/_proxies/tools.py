@@ -1,47 +1,88 @@
-"""Installing the origin and the peers. It needs the network, so it comes before the namespace."""
+"""Fetching the origin and the peers into `.tools`. It needs the network, so it comes before the namespace.
 
-import platform
+Debian's packages are unpacked and not installed, since installing nginx or Squid starts a system service.
+"""
+
+import os
+import re
 import shutil
 import subprocess
+import sysconfig
+import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-SRT_HOME = ROOT / ".tools" / "srt"
-SRT_VERSION = "0.0.84"
-SRT = SRT_HOME / "node_modules" / "@anthropic-ai" / "sandbox-runtime" / "dist"
-# Under an older Node, npm would quietly pick an older sandbox-runtime.
-_NODE_PACKAGE = "node-linux-" + ("arm64" if platform.machine() == "aarch64" else "x64")
-NODE = SRT_HOME / "node_modules" / _NODE_PACKAGE / "bin" / "node"
+_TOOLS = Path(__file__).parents[2] / ".tools" / "bench"
+DEBIAN = _TOOLS / "debian"
+SRT = _TOOLS / "node_modules" / "@anthropic-ai" / "sandbox-runtime" / "dist"
+_SRT_PACKAGE = "@anthropic-ai/sandbox-runtime@0.0.84"
+_NODE, _NODE_VERSION = _TOOLS / "node", 22
 
 
 class Unavailable(Exception):
     """Says why."""
 
 
-def need(**packages: str) -> None:
-    """Each command, and the package that has it."""
-    if missing := [package for command, package in packages.items() if not shutil.which(command)]:
-        subprocess.run([ROOT / "scripts" / "need", *missing], check=False)
-    if absent := [command for command in packages if not shutil.which(command)]:
-        raise Unavailable(f"{', '.join(absent)} could not be installed")
+def put_on_path() -> None:
+    own = [_NODE / "bin", DEBIAN / "usr/sbin", DEBIAN / "usr/bin", DEBIAN / "bin"]
+    os.environ["PATH"] = ":".join([*map(str, own), os.environ["PATH"], "/usr/sbin", "/sbin"])
+    os.environ["LD_LIBRARY_PATH"] = str(DEBIAN / "usr/lib" / (sysconfig.get_config_var("MULTIARCH") or ""))
 
 
-def install_basics() -> None:
-    need(nginx="nginx", curl="curl", git="git", ip="iproute2", unshare="util-linux", bwrap="bwrap")
+def get_basics() -> None:
+    if missing := [name for name in ("bwrap", "curl", "git", "ip", "unshare") if not shutil.which(name)]:
+        raise Unavailable(f"please install {', '.join(missing)}")
+    _need("nginx", "nginx")
 
 
-def install_squid() -> None:
-    need(squid="squid-openssl")
-    if "--with-openssl" not in subprocess.check_output(["squid", "-v"], text=True):
+def get_squid() -> None:
+    _need("squid", "squid-openssl")
+    if "--with-openssl" not in _run("squid", "-v"):
         raise Unavailable("this Squid was built without OpenSSL, so it has no ssl-bump")
 
 
-def install_srt() -> None:
-    need(npm="npm", socat="socat", rg="ripgrep")
-    if not (NODE.exists() and SRT.exists()):
-        print(f"Installing with npm, into {SRT_HOME}: sandbox-runtime and Node 22", flush=True)
-        SRT_HOME.mkdir(parents=True, exist_ok=True)
-        flags = ["--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts", "--loglevel=error"]
-        packages = [f"{_NODE_PACKAGE}@22", f"@anthropic-ai/sandbox-runtime@{SRT_VERSION}"]
-        if subprocess.call(["npm", "install", "--prefix", SRT_HOME, *flags, *packages]):
-            raise Unavailable("npm could not install it")
+def squid_file(name: str) -> Path:
+    """Squid looks for its own files only where its package would have installed them."""
+    places = ("usr/lib/squid", "usr/lib64/squid", "usr/libexec/squid", "usr/share/squid", "etc/squid")
+    paths = (root / place / name for root in (DEBIAN, Path("/")) for place in places)
+    return next((path for path in paths if path.exists()), Path(name))
+
+
+def get_srt() -> None:
+    _need("socat", "socat")
+    _need("rg", "ripgrep")
+    if not shutil.which("node") or int(_run("node", "--version")[1:].partition(".")[0]) < _NODE_VERSION:
+        if not shutil.which("micromamba"):
+            raise Unavailable(f"it needs Node {_NODE_VERSION}, or micromamba to fetch that")
+        print(f"Installing with micromamba, into {_NODE}: Node {_NODE_VERSION}", flush=True)
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        _run("micromamba", "create", "--yes", "--prefix", _NODE, *channel, f"nodejs={_NODE_VERSION}")
+    if not SRT.exists():
+        print(f"Installing with npm, into {_TOOLS}: {_SRT_PACKAGE}", flush=True)
+        flags = ["--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts"]
+        _run("npm", "install", "--prefix", _TOOLS, *flags, _SRT_PACKAGE)
+
+
+def _need(command: str, package: str) -> None:
+    if shutil.which(command):
+        return
+    if not shutil.which("apt-get"):
+        raise Unavailable(f"please install {command}")
+    plan = _run("apt-get", "install", "--simulate", "--no-install-recommends", package)
+    packages = re.findall(r"^Inst (\S+)", plan, re.MULTILINE)
+    print(f"Unpacking into {DEBIAN}: {' '.join(packages)}", flush=True)
+    DEBIAN.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as directory:
+        _run("apt-get", "download", *packages, cwd=directory)
+        for archive in Path(directory).iterdir():
+            _run("dpkg-deb", "--extract", archive, DEBIAN)
+
+
+def _run(*command: str | Path, cwd: str | None = None) -> str:
+    try:
+        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unavailable(str(error)) from None
+    if done.returncode:
+        hint = " (has `apt-get update` been run?)" if command[0] == "apt-get" else ""
+        raise Unavailable(f"{command[0]} failed{hint}: {done.stderr.strip()[-300:]}")
+    return done.stdout
