@@ -25,7 +25,7 @@ def wheel(source, pip):
 def git_url(source, pip):
     for words in ("init", "add .", "-c user.name=Test -c user.email=test@example.test commit -m All"):
         call("git", *words.split(), cwd=source)
-    return f"git+{source.as_uri()}"
+    return f"git+file://localhost{source}"
 
 
 @pytest.mark.parametrize("publish", [wheel, git_url])

@@ -104,4 +104,5 @@ def test_the_replicas_of_a_shared_gate_have_one_ca_and_the_same_placeholders(wor
         assert [r["client"] for r in records(replica) if r["event"] == "request"] == ["reports"]
         docker("stop", replica.running["gate"])
         (log := tmp_path / f"{number}.jsonl").write_text(docker("logs", replica.running["gate"]) + "\n")
-        subprocess.run([EXITGATE, "audit", "verify", "--strict", "--key", keys / "seal.pub", log], check=True)
+        proof = subprocess.check_output([EXITGATE, "audit", "verify", "--key", keys / "seal.pub", log])
+        assert b"1 chain (1 stopped)" in proof

@@ -1,11 +1,11 @@
-"""The `exitgate` command. A subcommand's module is imported only when it is asked for."""
+"""The `exitgate` command."""
 
-from importlib import import_module
 from typing import Any
 
 import click
 
 from exitgate import __version__
+from exitgate.cli.lazy import LazyGroup
 from exitgate.errors import StartError, UserError
 
 COMMANDS = (
@@ -26,16 +26,7 @@ COMMANDS = (
 )
 
 
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"exitgate.cli.{cmd_name}"), cmd_name)
-        return command
-
+class Commands(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -44,7 +35,12 @@ class Commands(click.Group):
             ctx.exit(125 if isinstance(error, StartError) and ctx.invoked_subcommand == "run" else 2)
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Commands,
+    prefix="exitgate.cli.",
+    names=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="exitgate")
 def main() -> None:
     """Let a program reach only what a policy allows, with secrets that it never sees."""
