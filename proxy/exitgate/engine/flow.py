@@ -45,6 +45,10 @@ class Spool(Protocol):
     def close(self) -> None: ...
 
 
+def _nothing_to_end(why: Refusal) -> None:
+    pass
+
+
 class Flow:
     def __init__(self, arrival: Arrival, request: Request | None, client: Stream | None = None) -> None:
         self.id = secrets.token_hex(8)
@@ -60,7 +64,7 @@ class Flow:
         self._spool: Spool | None = None
         self._unspooled = 0
         self._after_spool: list[Part] = []
-        self.end: Callable[[Refusal], None] = lambda why: None
+        self.end: Callable[[Refusal], None] = _nothing_to_end
         """Stops the exchange from outside."""
         self.undecided = False
         """Its body is being read, to learn what it does or which secrets it holds."""
@@ -128,6 +132,7 @@ class Flow:
             self.undecided = False
 
     def close(self) -> None:
+        self.end = _nothing_to_end  # Or the flow and its exchange would wait for the cycle collector.
         if self._spool:
             self._spool.close()
 

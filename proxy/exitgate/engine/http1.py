@@ -9,13 +9,22 @@ import time
 import h11
 from mitmproxy.http import Headers, Request, Response
 from mitmproxy.net.http import http1, validate
-from mitmproxy.net.http.http1.read import _read_headers
+from mitmproxy.net.http.http1.read import _read_headers, _read_response_line
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http import _http1 as stock
 
 from exitgate.engine.codec import Abort, Commands, Deliver, Malformed, Serial
-from exitgate.engine.messages import END, TOKEN, Part, declared_length, make_request, values, without
+from exitgate.engine.messages import (
+    END,
+    TOKEN,
+    Part,
+    declared_length,
+    make_request,
+    make_response,
+    values,
+    without,
+)
 from exitgate.engine.stream import Broken, Stream
 from exitgate.limits import HEAD_BYTES, head_too_large
 from exitgate.reasons import Reason, Refusal
@@ -32,12 +41,20 @@ NOT_HTTP = (
 
 
 class _Http1(Serial, stock.Http1Connection):
+    serves: bool
+    """Whether it reads requests and sends responses."""
     chunked = False
     """Whether the message that is being sent goes in chunks."""
     trailers = b""
 
     def bad_body(self) -> Exception:
         raise NotImplementedError
+
+    def handle_event(self, event: events.Event) -> CommandGenerator[None]:
+        """Straight to the state: no command here waits for a reply, so the layer never has to pause."""
+        if isinstance(event, events.DataReceived):
+            self.buf += event.data
+        yield from self.state(event)
 
     def unparsed(self) -> int:
         return len(self.buf)
@@ -55,9 +72,11 @@ class _Http1(Serial, stock.Http1Connection):
             yield commands.CloseConnection(self.conn)
 
     def start_body(self, size: int | None, event: events.Event) -> CommandGenerator[None]:
+        if size == 0:
+            return self._end_body()
         self.body_reader = stock.make_body_reader(size)
         self.state = self.read_body
-        yield from self.read_body(event)
+        return self.read_body(event)
 
     def read_body(self, event: events.Event) -> CommandGenerator[None]:
         assert self.stream_id is not None
@@ -77,27 +96,30 @@ class _Http1(Serial, stock.Http1Connection):
         if read is not None:
             if read.headers:
                 yield Deliver(self.stream_id, Headers(read.headers.raw_items()))
-            yield Deliver(self.stream_id, END)
-            self.state = self.wait
-            is_request = isinstance(self, Http1Server)
-            yield from self.mark_done(request=is_request, response=not is_request)
+            yield from self._end_body()
             if closed:
                 yield commands.CloseConnection(self.conn)
+
+    def _end_body(self) -> CommandGenerator[None]:
+        assert self.stream_id is not None
+        yield Deliver(self.stream_id, END)
+        self.state = self.wait
+        yield from self.mark_done(request=self.serves, response=not self.serves)
 
     def send_part(self, stream_id: int, part: Part) -> Commands:
         if isinstance(part, bytes):
             yield commands.SendData(self.conn, b"%x\r\n%b\r\n" % (len(part), part) if self.chunked else part)
-        elif isinstance(part, Headers):
+        elif part is not END:
             self.trailers = bytes(part)
         else:
             if self.chunked:
                 yield commands.SendData(self.conn, b"0\r\n%b\r\n" % self.trailers)
             self.trailers = b""
-            is_request = isinstance(self, Http1Client)
-            yield from self.mark_done(request=is_request, response=not is_request)
+            yield from self.mark_done(request=not self.serves, response=self.serves)
 
 
 class Http1Server(_Http1, stock.Http1Server):
+    serves = True
     head_since: float | None = None
     """When the first byte of an unfinished head came."""
     last = False
@@ -199,6 +221,7 @@ def _request_size(request: Request) -> int | None:
 
 
 class Http1Client(_Http1, stock.Http1Client):
+    serves = False
     _last_id = 0
 
     def bad_body(self) -> Exception:
@@ -247,10 +270,11 @@ class Http1Client(_Http1, stock.Http1Client):
             raise ValueError
         if lines is None:
             return None
-        response = http1.read_response_head([bytes(line) for line in lines])
-        if not 100 <= response.status_code <= 999:
+        first, *rest = map(bytes, lines)
+        version, status, phrase = _read_response_line(first)
+        if not 100 <= status <= 999:
             raise ValueError
-        return response
+        return make_response(status, phrase, _read_headers(rest).fields, version=version)
 
     def release(self, stream: Stream) -> Commands:
         if not self.has_room(0):
@@ -273,5 +297,5 @@ def _response_size(request: Request, response: Response) -> int | None:
 
 
 def _copy(response: Response) -> Response:
-    data, headers = response.data, Headers(response.headers.fields)
-    return Response(data.http_version, data.status_code, b"", headers, None, None, data.timestamp_start, None)
+    data = response.data
+    return make_response(data.status_code, b"", data.headers.fields, version=data.http_version)

@@ -6,6 +6,7 @@ hold more than a piece that nobody has taken.
 
 import time
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Protocol
 
 from mitmproxy.http import Request
@@ -20,6 +21,7 @@ from exitgate.engine.wire import Wire
 from exitgate.limits import PIECE_BYTES, WINDOW_BYTES
 
 _CHATTER_BYTES = 1024 * 1024
+_BUFFERED = attrgetter("buffered")
 
 
 class Owner(Protocol):
@@ -175,6 +177,6 @@ class Link(Wire):
             stream.wake()
 
     def throttle(self) -> None:
-        held = 0 if self.codec.multiplexed else sum(stream.buffered for stream in self.streams.values())
+        held = 0 if self.codec.multiplexed else sum(map(_BUFFERED, self.streams.values()))
         full = held > PIECE_BYTES or self.codec.unparsed() > WINDOW_BYTES or self._chatter > _CHATTER_BYTES
         self.set_reading(not full or self.closing_since is not None)

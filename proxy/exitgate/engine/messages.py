@@ -4,6 +4,7 @@ import enum
 import re
 import time
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from mitmproxy.http import Headers, Request, Response
 
@@ -30,6 +31,23 @@ _HOP_BY_HOP = frozenset(
 
 def values(fields: Fields, name: bytes) -> list[bytes]:
     return [value for key, value in fields if key.lower() == name]
+
+
+class QuickHeaders(Headers):
+    """mitmproxy's framing rules look several names up in every message, and its own way takes ten calls."""
+
+    def __init__(self, fields: Fields) -> None:
+        self.fields = tuple(fields)
+
+    def __contains__(self, name: Any) -> bool:
+        return bool(self._values(name))
+
+    def get(self, name: str | bytes, default: Any = None) -> Any:
+        found = self._values(name)
+        return b", ".join(found).decode(errors="surrogateescape") if found else default
+
+    def _values(self, name: str | bytes) -> list[bytes]:
+        return values(self.fields, (name.encode() if isinstance(name, str) else name).lower())
 
 
 def tokens(fields: Fields, name: bytes) -> list[bytes]:
@@ -69,12 +87,14 @@ def make_request(
     method: bytes, scheme: bytes, authority: bytes, path: bytes, version: bytes, fields: Fields
 ) -> Request:
     """With `host` and `port` left empty: the gate reads the raw authority, with its own normaliser."""
-    headers = Headers(fields)
+    headers = QuickHeaders(fields)
     return Request("", 0, method, scheme, authority, path, version, headers, None, None, time.time(), None)
 
 
-def make_response(status: int, phrase: bytes, fields: Fields = (), body: bytes = b"") -> Response:
-    return Response(b"HTTP/1.1", status, phrase, Headers(fields), body, None, time.time(), None)
+def make_response(
+    status: int, phrase: bytes, fields: Fields = (), body: bytes = b"", version: bytes = b"HTTP/1.1"
+) -> Response:
+    return Response(version, status, phrase, QuickHeaders(fields), body, None, time.time(), None)
 
 
 def interim_continue() -> Response:
@@ -83,4 +103,7 @@ def interim_continue() -> Response:
 
 def well_formed(fields: Fields) -> bool:
     """Whether every version of HTTP would read these as the same fields."""
-    return all(TOKEN.fullmatch(name) and not _LINE_BREAK.search(value) for name, value in fields)
+    if not fields:
+        return True
+    names, texts = zip(*fields, strict=True)
+    return all(map(TOKEN.fullmatch, names)) and not _LINE_BREAK.search(b"".join(texts))

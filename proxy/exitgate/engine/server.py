@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from functools import partial
 
+from exitgate.engine import debugging
 from exitgate.engine.exchange import Exchange
 from exitgate.engine.flow import Flow
 from exitgate.engine.hooks import Addon
@@ -22,6 +23,7 @@ _BACKLOG = 1024
 
 class Server:
     def __init__(self, addon: Addon, limits: Limits) -> None:
+        debugging.turn_off()
         self.addon = addon
         self.limits = limits
         self.tls = ClientTls()

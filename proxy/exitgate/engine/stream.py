@@ -59,7 +59,7 @@ class Stream:
                 self.parts[-1] = last + part
             else:
                 self.parts.append(part)
-        elif isinstance(part, Response):
+        elif part is not END and isinstance(part, Response):
             self.buffered += _CRUMB
             self.heads.append(part)
         else:

@@ -72,17 +72,19 @@ class Wire(asyncio.BufferedProtocol):
     def _decrypt(self, data: bytes | memoryview, depth: int = 0) -> None:
         if self.closing_since is not None:
             return
+        answers = ended = False
         try:
             for tls in self.tls[depth:]:
                 data = tls.decrypt(data)
+                answers, ended = answers or tls.has_output, ended or tls.ended
         except ssl.SSLError as error:
             self.lost(Broken(describe(error)))
             self.close()
             return
-        if any(tls.has_output for tls in self.tls):
+        if answers:
             self.flush()
         self.received(bytes(data))
-        if any(tls.ended for tls in self.tls):
+        if ended:
             self.eof_received()
 
     def eof_received(self) -> bool:

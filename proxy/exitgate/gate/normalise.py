@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import unquote_plus
 
 from exitgate.engine.flow import Arrival, Flow
@@ -168,6 +169,7 @@ def _plain(name: bytes) -> bytes:
     return name.lower().replace(b"_", b"-")
 
 
+@lru_cache(maxsize=256)
 def _parse(authority: bytes, scheme: Scheme, where: str, default_port: int | None = None) -> Target:
     try:
         return parse_authority(authority.decode(), scheme, default_port)

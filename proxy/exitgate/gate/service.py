@@ -1,6 +1,7 @@
 """A gate's life, from its `start` record to its `stop` record."""
 
 import asyncio
+import gc
 import os
 import resource
 import socket
@@ -42,6 +43,7 @@ async def serving(
     approver = Approver(setup)
     gate = Gate(setup, Authority.open(setup.state), Resolver(own), approver)
     server, reloader = Server(gate, setup.limits), Reloader(setup, gate)
+    gc.freeze()  # The modules and the policy: going over them all would hold every request up.
     async with AsyncExitStack() as ending:
         ending.enter_context(sealed_chain(setup.audit, setup.state, _start_record(setup, proxy)))
         await ending.enter_async_context(approver.listening())

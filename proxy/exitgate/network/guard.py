@@ -6,6 +6,7 @@ and counts multicast as global.
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 
 from exitgate.policy.route import Route
@@ -72,7 +73,7 @@ def refusal(address: Address, port: int, route: Route, own: Listeners) -> str | 
         return None
     unnamed = [reading for reading in readings if reading not in named]
     for reading in unnamed:
-        if kind := _kind(reading, _NAMED_SINGLY):
+        if kind := _named_singly(reading):
             return _phrase(kind, reading, address)
     if route.connect_to or _within(address, route.private):
         return None
@@ -89,6 +90,7 @@ def plain(address: Address) -> Address:
     return address.ipv4_mapped or IPv6Address(address.packed)
 
 
+@lru_cache(maxsize=1024)
 def literal(host: str) -> Address | None:
     """The address that a host spells, or None for a name."""
     try:
@@ -128,6 +130,12 @@ def _named(route: Route) -> Iterator[Address]:
         yield address
 
 
+@lru_cache(maxsize=1024)
+def _named_singly(address: Address) -> str | None:
+    return _kind(address, _NAMED_SINGLY)
+
+
+@lru_cache(maxsize=1024)
 def _not_public(address: Address) -> str | None:
     if kind := _kind(address, _NOT_PUBLIC):
         return kind
