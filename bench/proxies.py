@@ -19,7 +19,7 @@ from bench._proxies.namespace import run_isolated
 from bench._proxies.origin import origin
 from bench._proxies.peers import DIRECT, GATE, LARGE_GATE, PEERS, SQUID, SRT, Peer
 from bench._proxies.process import Server, Wrong
-from bench._proxies.report import Sample, Samples, memory_table, table, verdicts
+from bench._proxies.report import TARGETS, Sample, Samples, memory_table, table, verdicts
 
 _GATES = (GATE, LARGE_GATE)
 _FETCH = {SQUID: tools.get_squid, SRT: tools.get_srt}
@@ -39,9 +39,15 @@ def sample(run: Callable[[], Done], server: Server | None) -> Sample:
     return Sample(wall / done.amount, (clock() - cpu) / done.amount, peak, done.waits or [])
 
 
+def _takes_part(name: str, load: str) -> bool:
+    if name == LARGE_GATE:
+        return any((target.peer, target.load) == (name, load) for target in TARGETS)
+    return load != "start" or name in (GATE, SRT)
+
+
 def in_turns(load: str, peers: Mapping[str, Peer], rounds: int) -> Samples:
     """After a round to warm up. Each round begins with the next peer, so that none is always first."""
-    names = [name for name in peers if load != "start" or name in (GATE, SRT)]
+    names = [name for name in peers if _takes_part(name, load)]
     samples: Samples = {name: [] for name in names}
     for turn in range((rounds + 1) * len(names)):
         name = names[(turn + turn // len(names)) % len(names)]
@@ -129,7 +135,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.proxies")
     parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--loads", nargs="+", choices=_PARTS, default=_PARTS)
-    parser.add_argument("--rounds", type=int, choices=range(1, 51), default=7, metavar="1..50")
+    parser.add_argument("--rounds", type=int, choices=range(1, 51), default=5, metavar="1..50")
     parser.add_argument("--quick", action="store_true", help="by default, three rounds of three loads")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     if parser.parse_args().quick:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import itertools
 import ssl
 import time
 from collections.abc import Callable, Coroutine
@@ -15,13 +16,15 @@ from bench._proxies.peers import Peer
 from bench._proxies.process import Wrong
 
 _MOST_SECONDS = 120
+_ITEMS = itertools.count()
+"""No path comes twice, so that remembering a verdict would gain a proxy nothing."""
 
 type _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 def latencies(peer: Peer, *, clients: int, connections: int, requests: int, body: bytes = b"") -> list[float]:
     """Each client opens `connections` in turn, and sends `requests` on each. The first includes opening."""
-    context, request = _context(peer), _request(peer, "/api/small?page=2", body)
+    context = _context(peer)
     taken: list[float] = []
 
     async def client() -> None:
@@ -29,7 +32,7 @@ def latencies(peer: Peer, *, clients: int, connections: int, requests: int, body
             began = time.perf_counter()
             reader, writer = await _open(peer, context)
             for _ in range(requests):
-                writer.write(request)
+                writer.write(_request(peer, f"/api/items/{next(_ITEMS)}?page=2", body))
                 await _check_reply(reader)
                 taken.append((now := time.perf_counter()) - began)
                 began = now
@@ -44,7 +47,7 @@ def latencies(peer: Peer, *, clients: int, connections: int, requests: int, body
 
 def while_open[T](peer: Peer, look: Callable[[], T], *, connections: int, streaming: bool) -> T:
     """Calls `look` with the connections open: each after one whole reply, or else in the middle of one."""
-    context, request = _context(peer), _request(peer, "/api/drip" if streaming else "/api/small")
+    context, request = _context(peer), _request(peer, "/api/drip" if streaming else "/api/items/0")
 
     async def hold() -> T:
         writers = []

@@ -41,7 +41,7 @@ def _requests(peer: Peer, *, clients: int, connections: int, requests: int, body
 
 def _multiplexed(peer: Peer, *, requests: int) -> Done:
     options = ["--http2", "--parallel", "--parallel-max", str(CLIENTS), "--no-progress-meter"]
-    bodies = output(_curl(peer, *options, f"{URL}/api/small?page=[1-{requests}]"), peer.directory)
+    bodies = output(_curl(peer, *options, f"{URL}/api/items/[1-{requests}]?page=2"), peer.directory)
     if len(bodies) != requests * len(content.SMALL):
         raise Wrong(f"{len(bodies)} bytes came in {requests} replies")
     return Done(requests)

@@ -40,7 +40,11 @@ http {{
         ssl_session_cache shared:sessions:10m;
         root {root};
         location /simple/ {{ }}
-        location /api/ {{ if ($stranger) {{ return 401; }} error_page 405 =200 $uri; }}
+        location /api/ {{ if ($stranger) {{ return 401; }} }}
+        location /api/items/ {{
+            if ($stranger) {{ return 401; }}
+            try_files /api/small =404; error_page 405 =200 /api/small;
+        }}
         location = /api/drip {{ alias {root}/api/text; limit_rate_after 1k; limit_rate 1; }}
         location = /api/echo {{ return 200 $http_authorization; }}
         location / {{
