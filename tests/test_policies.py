@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from exitgate.cli.main import main
 from exitgate.policy import presets
 from exitgate.policy.proofs import failures
+from tests.support.presets import policy_of_preset
 
 EXAMPLES = Path(__file__).parents[1] / "policies/examples"
 # Policies name these versions and trust them. To change what one allows, add the next version beside it.
@@ -36,15 +37,15 @@ def test_a_released_preset_never_changes():
 
 
 @pytest.mark.parametrize("name", RELEASED)
-def test_a_preset_passes_its_own_tests(name):
-    policy = presets.load_preset_tests(name)
+def test_a_preset_passes_its_own_tests(name, tmp_path):
+    policy = policy_of_preset(name, tmp_path)
     assert {test.expect for test in policy.tests} >= {"allow", "deny"}
     assert [str(failure) for failure in failures(policy)] == []
 
 
 @pytest.mark.parametrize("name", ["pip@1", "npm@1", "apt@1", "cargo@1", "go@1"])
-def test_a_package_preset_names_no_host_and_only_reads(name):
-    (service,) = presets.load_preset_tests(name).services.values()
+def test_a_package_preset_names_no_host_and_only_reads(name, tmp_path):
+    (service,) = policy_of_preset(name, tmp_path).services.values()
     assert "hosts" not in service_of(name) and not service.ask
     assert all(rule.methods <= {"GET", "HEAD", "OPTIONS"} for rule in service.allow)
 

@@ -5,6 +5,7 @@ from exitgate.policy.load import PolicyError, load_policy
 from exitgate.policy.proofs import failures
 from exitgate.policy.request import parse_request
 from exitgate.policy.risks import warnings
+from tests.support.presets import policy_of_preset
 
 FORGE = """version: 1
 description: A forge
@@ -84,9 +85,10 @@ def test_a_misused_preset_is_one_error(errors, keys, message):
     assert message in text and text.count("error:") == 1
 
 
-def test_a_preset_s_own_tests_can_be_run_with_or_without_hosts():
-    assert [failure.line for failure in failures(presets.load_preset_tests("forge@1"))] == [9]
-    index = presets.load_preset_tests("index@1")
+def test_a_preset_s_own_tests_can_be_run_with_or_without_hosts(tmp_path):
+    (failure,) = failures(policy_of_preset("forge@1", tmp_path))
+    assert "/repos/keys: expected allow" in failure.message
+    index = policy_of_preset("index@1", tmp_path)
     assert len(index.tests) == 2 and not list(failures(index))
 
 

@@ -1,11 +1,10 @@
 """From files and `--allow` to a Policy. Loading reads no secret and uses no network."""
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from exitgate.policy.entries import HostEntry, parse_entry
 from exitgate.policy.files import Files
@@ -17,10 +16,7 @@ from exitgate.policy.problems import PolicyError, Problems
 from exitgate.policy.route import Route
 from exitgate.policy.rules import Rule
 
-if TYPE_CHECKING:
-    from exitgate.policy.read import Reader
-
-__all__ = ["ALLOW_SERVICE", "PolicyError", "load_policy", "load_with"]
+__all__ = ["ALLOW_SERVICE", "PolicyError", "load_policy"]
 
 ALLOW_SERVICE = "--allow"
 """No service in a file can have this name."""
@@ -28,19 +24,13 @@ ALLOW_SERVICE = "--allow"
 
 def load_policy(path: Path | None, allow: Sequence[str] = (), route: Route | None = None) -> Policy:
     """Raises PolicyError with every problem that was found. `route` is that of the hosts in `allow`."""
-    return load_with(None if path is None else lambda reader: reader.read(path), allow, route)
-
-
-def load_with(
-    read: "Callable[[Reader], Parts] | None", allow: Sequence[str] = (), route: Route | None = None
-) -> Policy:
     problems = Problems()
     files = Files(problems)
     # Nearly all that a load allocates stays alive: collecting meanwhile only adds a quarter to its time.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        parts = read(_reader(files, problems)) if read else Parts()
+        parts = Parts() if path is None else _read(path, files, problems)
         return _assemble(parts, allow, route or Route(), files, problems)
     except PolicyError as error:
         error.files = tuple(files.named)
@@ -50,11 +40,11 @@ def load_with(
             gc.enable()
 
 
-def _reader(files: Files, problems: Problems) -> "Reader":
+def _read(path: Path, files: Files, problems: Problems) -> Parts:
     # Here, so that `--allow` alone does not pay for importing PyYAML.
     from exitgate.policy.read import Reader
 
-    return Reader(files, problems)
+    return Reader(files, problems).read(path)
 
 
 def _assemble(parts: Parts, allow: Sequence[str], route: Route, files: Files, problems: Problems) -> Policy:

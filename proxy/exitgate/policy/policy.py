@@ -38,7 +38,6 @@ class Service:
     """Bytes in one request."""
     expires: datetime | None = None
     """The first moment at which it no longer holds."""
-    preset: str | None = None
     inject: tuple[Injection, ...] = ()
 
     def expired(self, time: float | None) -> bool:

@@ -1,21 +1,18 @@
 """A policy file and its includes, read into its parts, with every problem reported."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from exitgate.policy.document import Composer
-from exitgate.policy.entries import HostEntry
 from exitgate.policy.files import Files, beside, expand
 from exitgate.policy.model import PolicyModel, check_shape
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.parts import Parts
-from exitgate.policy.presets import MADE_UP_HOST
 from exitgate.policy.problems import Problems, SourceFile, Spot, nearest, quote
 from exitgate.policy.read_clients import read_clients
 from exitgate.policy.read_presets import Presets
 from exitgate.policy.read_secrets import check_placeholders, read_secret
-from exitgate.policy.read_services import build_service, read_service
+from exitgate.policy.read_services import read_service
 from exitgate.policy.read_signing import check_listed_together, with_signing
 from exitgate.policy.read_sources import SourceReader
 from exitgate.policy.read_tests import read_test
@@ -58,16 +55,6 @@ class Reader:
         if self._complete:
             self._check_names()
         return Parts([spec for spec, _ in secrets], services, clients, tests)
-
-    def read_preset(self, name: str) -> Parts:
-        if (preset := self._presets.get(name, "preset")) is None:
-            return Parts()
-        origin = f"https://{MADE_UP_HOST}"
-        tests = [t for node in preset.root["tests"].items() if (t := read_test(node, self._problems, origin))]
-        service = build_service(name.partition("@")[0], preset.service, None, self._files, self._problems)
-        targets = dict.fromkeys(test.request.target for test in tests)
-        hosts = service.hosts or tuple(HostEntry(t.host, t.scheme, t.port) for t in targets)
-        return Parts(services=[(replace(service, hosts=hosts, preset=name), name)], tests=tests)
 
     def _gather(self, source: SourceFile | None, including: tuple[SourceFile, ...]) -> None:
         if source in self._seen:

@@ -32,11 +32,11 @@ def read_service(name: str, node: Node, files: Files, presets: Presets, problems
     preset = presets.get(text, node["preset"].spot) if (text := node.text("preset")) is not None else None
     if "hosts" not in keys and (preset or "preset" not in keys):
         sound &= _borrows_hosts(node, preset, problems)
-    service = build_service(name, node, preset, files, problems)
+    service = _build(name, node, preset, files, problems)
     return service if sound else None
 
 
-def build_service(name: str, node: Node, preset: Preset | None, files: Files, problems: Problems) -> Service:
+def _build(name: str, node: Node, preset: Preset | None, files: Files, problems: Problems) -> Service:
     keys = node.keys()
     tcp = "tcp" in keys and (node.text("tcp") or "").lower() in TRUE
     literal = "encoded_slash" in keys or (preset is not None and "encoded_slash" in preset.service)
@@ -70,7 +70,6 @@ def build_service(name: str, node: Node, preset: Preset | None, files: Files, pr
         rate=_parsed(node, "rate", parse_rate, problems) if "rate" in keys else None,
         max_upload=_parsed(node, "max_upload", parse_size, problems) if "max_upload" in keys else None,
         expires=_parsed(node, "expires", parse_expiry, problems) if "expires" in keys else None,
-        preset=preset.name if preset else None,
         inject=read_inject(node["inject"], secrets, problems) if "inject" in keys else (),
     )
 

@@ -11,14 +11,13 @@ from exitgate.policy.request import parse_request
 from exitgate.reasons import Reason
 
 
-def read_test(node: Node, problems: Problems, origin: str = "") -> PolicyTest | None:
-    """`origin` goes before a URL that is only a path."""
+def read_test(node: Node, problems: Problems) -> PolicyTest | None:
     if not check_shape(ExpectationModel, node, problems):
         return None
     text = node.text("request") or ""
     method, url = [*text.strip().split(maxsplit=1), "", ""][:2]
     try:
-        request = parse_request(method, origin + url if url.startswith("/") else url)
+        request = parse_request(method, url)
     except ValueError as error:
         problems.add(node["request"].spot, str(error))
         return None
