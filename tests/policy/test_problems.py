@@ -40,6 +40,11 @@ def test_all_problems_come_at_once_as_a_compiler_gives_them(errors, tmp_path):
     ]
 
 
+def test_a_character_that_draws_nothing_is_shown(errors):
+    text = errors("services: {a: {hosts\u3164: a.test}}")
+    assert r"unknown key 'hosts\u3164'" in text and text.isascii()
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [
