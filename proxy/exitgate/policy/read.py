@@ -5,7 +5,7 @@ from pathlib import Path
 
 from exitgate.policy.document import Composer
 from exitgate.policy.files import Files, beside, expand
-from exitgate.policy.model import PolicyModel, check_shape
+from exitgate.policy.model import PolicyModel
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.parts import Parts
 from exitgate.policy.problems import Problems, SourceFile, Spot, nearest, quote
@@ -16,6 +16,7 @@ from exitgate.policy.read_services import read_service
 from exitgate.policy.read_signing import check_listed_together, with_signing
 from exitgate.policy.read_sources import SourceReader
 from exitgate.policy.read_tests import read_test
+from exitgate.policy.shape import check_shape
 from exitgate.reasons import Reason
 
 MAX_INCLUDE_DEPTH = 32

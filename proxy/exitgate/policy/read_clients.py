@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from exitgate.policy.model import ClientModel, SourceModel, check_shape
+from exitgate.policy.model import ClientModel, SourceModel
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.policy import Client
 from exitgate.policy.problems import Problems, Spot
 from exitgate.policy.read_sources import SourceReader
 from exitgate.policy.secrets import SecretSpec, Source, chain
+from exitgate.policy.shape import check_shape
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 _NO_VALUES = "a policy never holds a token's value: write `token: {env: VARIABLE}` or `token: {file: PATH}`"

@@ -6,10 +6,11 @@ from functools import cached_property
 from exitgate.policy import presets
 from exitgate.policy.document import Composer
 from exitgate.policy.files import Files
-from exitgate.policy.model import PresetModel, PresetServiceModel, check_shape
+from exitgate.policy.model import PresetModel, PresetServiceModel
 from exitgate.policy.nodes import Node
 from exitgate.policy.problems import Problems, Spot, nearest, quote
 from exitgate.policy.rules import Kind, Rule
+from exitgate.policy.shape import check_shape
 
 
 @dataclass(slots=True)

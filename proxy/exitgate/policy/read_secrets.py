@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from exitgate.policy.model import SecretModel, check_shape
+from exitgate.policy.model import SecretModel
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.problems import Problems, Spot
 from exitgate.policy.read_sources import SourceReader
 from exitgate.policy.secrets import DEFAULT_PLACES, VARIABLE, Place, SecretSpec
+from exitgate.policy.shape import check_shape
 
 MIN_RANDOM = 16
 MIN_FIXED = 8

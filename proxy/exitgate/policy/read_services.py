@@ -7,7 +7,7 @@ from exitgate.policy.budgets import parse_expiry, parse_rate, parse_size
 from exitgate.policy.entries import HostEntry, parse_entry
 from exitgate.policy.files import Files
 from exitgate.policy.hosts import BadHost, parse_authority
-from exitgate.policy.model import TRUE, ServiceModel, check_shape, missing
+from exitgate.policy.model import TRUE, ServiceModel
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.policy import Service
 from exitgate.policy.problems import Problems, Spot
@@ -15,6 +15,7 @@ from exitgate.policy.read_inject import read_inject
 from exitgate.policy.read_presets import Preset, Presets
 from exitgate.policy.route import Route
 from exitgate.policy.rules import Kind, Rule, parse_rule
+from exitgate.policy.shape import check_shape, missing
 
 MAX_NAME = 100
 _VERDICTS: tuple[Kind, ...] = ("allow", "ask", "deny")

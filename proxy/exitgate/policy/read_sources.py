@@ -15,7 +15,6 @@ from exitgate.policy.model import (
     LocalKeyModel,
     OAuth2Model,
     VaultModel,
-    check_shape,
     source_keys,
 )
 from exitgate.policy.nodes import Map, Node
@@ -31,6 +30,7 @@ from exitgate.policy.secrets import (
     Source,
     VaultSource,
 )
+from exitgate.policy.shape import check_shape
 
 _MAX_TTL = 24 * 3600
 _PATH_STARTS = ("./", "../", "~/")

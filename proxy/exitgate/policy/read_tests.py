@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import cast
 
-from exitgate.policy.model import ExpectationModel, check_shape
+from exitgate.policy.model import ExpectationModel
 from exitgate.policy.nodes import Node
 from exitgate.policy.policy import PolicyTest, Verdict
 from exitgate.policy.problems import Problems
 from exitgate.policy.request import parse_request
+from exitgate.policy.shape import check_shape
 from exitgate.reasons import Reason
 
 
