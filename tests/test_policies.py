@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from exitgate.cli.main import main
 from exitgate.policy import presets
-from exitgate.policy.proofs import failures
+from exitgate.policy.run_tests import failures
 from tests.support.presets import policy_of_preset
 
 EXAMPLES = Path(__file__).parents[1] / "policies/examples"

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from exitgate.policy import advice
-from exitgate.policy.budgets import parse_expiry, parse_rate, parse_size
 from exitgate.policy.decide import decide
+from exitgate.policy.quantities import parse_expiry, parse_rate, parse_size
 from exitgate.policy.request import parse_request
 from exitgate.policy.route import Route
 

@@ -1,11 +1,11 @@
 """How long an approval holds, as a person types it."""
 
 from exitgate.approvals.held import MAX_GRANT_SECONDS
-from exitgate.policy import budgets
+from exitgate.policy import quantities
 
 
 def parse_duration(text: str) -> float:
-    return budgets.parse_duration(text, MAX_GRANT_SECONDS)
+    return quantities.parse_duration(text, MAX_GRANT_SECONDS)
 
 
 def spell_duration(seconds: float) -> str:

@@ -7,8 +7,8 @@ import click
 
 from exitgate.cli import options
 from exitgate.policy.load import PolicyError, load_policy
-from exitgate.policy.proofs import failures
 from exitgate.policy.risks import warnings
+from exitgate.policy.run_tests import failures
 from exitgate.review.wording import count
 from exitgate.terminal import inert
 

@@ -10,7 +10,7 @@ from exitgate.audit.rotated import DEFAULT_BYTES
 from exitgate.cli.options import Seconds, option
 from exitgate.limits import Limits
 from exitgate.network.via import parse_via
-from exitgate.policy.budgets import parse_size
+from exitgate.policy.quantities import parse_size
 
 _LIMITS = {
     "connect_timeout": "How long an origin may take to connect and finish TLS.",

@@ -14,7 +14,7 @@ from exitgate.cli import options
 from exitgate.cli.output import STDOUT, save
 from exitgate.errors import UserError
 from exitgate.policy.load import load_policy
-from exitgate.policy.proofs import failures
+from exitgate.policy.run_tests import failures
 from exitgate.review.learning.draft import Draft
 from exitgate.review.learning.learn import Lesson
 from exitgate.review.learning.learn import learn as learn_from

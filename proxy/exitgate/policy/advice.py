@@ -11,7 +11,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
 
-from exitgate.policy.budgets import spell_expiry
 from exitgate.policy.decide import Decision, Request, decide
 from exitgate.policy.entries import HostEntry
 from exitgate.policy.hosts import Target
@@ -19,6 +18,7 @@ from exitgate.policy.operations import KINDS, Operation, repository_of
 from exitgate.policy.operations import METHODS as PROTOCOL_METHODS
 from exitgate.policy.policy import Binding, Client, Policy
 from exitgate.policy.problems import quote
+from exitgate.policy.quantities import spell_expiry
 from exitgate.policy.readings import canonical, readings, spell
 from exitgate.policy.route import Route
 from exitgate.policy.rules import METHODS, Rule

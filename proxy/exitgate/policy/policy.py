@@ -6,9 +6,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from exitgate.policy.budgets import Rate
 from exitgate.policy.entries import HostEntry, patterns_of
 from exitgate.policy.hosts import Host
+from exitgate.policy.quantities import Rate
 from exitgate.policy.request import Request
 from exitgate.policy.route import Route
 from exitgate.policy.rules import Rule

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from ipaddress import IPv4Network, IPv6Network, ip_interface
 
-from exitgate.policy.budgets import parse_expiry, parse_rate, parse_size
 from exitgate.policy.entries import HostEntry, parse_entry
 from exitgate.policy.files import Files
 from exitgate.policy.hosts import BadHost, parse_authority
@@ -11,6 +10,7 @@ from exitgate.policy.model import TRUE, ServiceModel
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.policy import Service
 from exitgate.policy.problems import Problems, Spot
+from exitgate.policy.quantities import parse_expiry, parse_rate, parse_size
 from exitgate.policy.read_inject import read_inject
 from exitgate.policy.read_presets import Preset, Presets
 from exitgate.policy.route import Route

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from exitgate.policy.budgets import parse_duration
 from exitgate.policy.files import Files, beside, expand
 from exitgate.policy.hosts import is_loopback, normalise_host
 from exitgate.policy.model import (
@@ -19,6 +18,7 @@ from exitgate.policy.model import (
 )
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.problems import Problems
+from exitgate.policy.quantities import parse_duration
 from exitgate.policy.secrets import (
     VARIABLE,
     CommandSource,

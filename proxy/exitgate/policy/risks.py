@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from exitgate.policy.budgets import spell_expiry
 from exitgate.policy.entries import HostEntry
 from exitgate.policy.findings import Finding, warn
 from exitgate.policy.hosts import Host, Target
 from exitgate.policy.idle import idle_rules
 from exitgate.policy.policy import Policy, Service
 from exitgate.policy.problems import quote
+from exitgate.policy.quantities import spell_expiry
 from exitgate.policy.suffixes import shared_below
 
 _GIT = 'git clone and fetch, which POST: add "git-fetch /OWNER/*" for your repositories'

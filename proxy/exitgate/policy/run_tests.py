@@ -1,0 +1,40 @@
+"""Running a policy's `tests`, with the decision function that the gate uses."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from exitgate.policy.decide import Decision
+from exitgate.policy.findings import Finding, place
+from exitgate.policy.outcome import foresee
+from exitgate.policy.policy import Policy, PolicyTest
+from exitgate.policy.problems import quote
+
+
+def failures(policy: Policy, time: float | None = None) -> Iterator[Finding]:
+    """One for each test that fails at that time."""
+    for test in policy.tests:
+        outcome = foresee(policy, replace(test.request, time=time))
+        if differences := list(_differences(test, outcome.decision)):
+            client = f" from {quote(test.request.client)}" if test.request.client else ""
+            rules = [
+                f"matched {r.kind} {quote(r.text)} at {place(r.file, r.line)}" for r in outcome.decision.rules
+            ]
+            message = f"test failed: {test.text[:200]}{client}: {'; '.join(differences)}"
+            yield Finding(test.file, test.line, message, "error", (outcome.why, *rules[:10]))
+
+
+def _differences(test: PolicyTest, decision: Decision) -> Iterator[str]:
+    if decision.verdict != test.expect or test.reason not in (None, decision.reason):
+        wanted = f"{test.expect} ({test.reason})" if test.reason else test.expect
+        yield f"expected {wanted}, got {decision.verdict}" + (
+            f" ({decision.reason})" if decision.reason else ""
+        )
+    service = decision.service.name if decision.service else None
+    if test.service not in (None, service):
+        yield f"expected the service {test.service}, got {service or 'none'}"
+    if test.secrets not in (None, decision.secrets):
+        yield f"expected the secrets {_listed(test.secrets or ())}, got {_listed(decision.secrets)}"
+
+
+def _listed(names: Iterable[str]) -> str:
+    return f"[{', '.join(sorted(names))}]"
