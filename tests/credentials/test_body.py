@@ -24,7 +24,7 @@ def post(open_keyring):
     keyring = open_keyring(T=('made"up\\&é', {"places": PLACES}), U=("madeup-U", {}))
 
     def expand(text):
-        return re.sub(r"<(\w)>", lambda found: keyring.placeholders[found[1]], text)
+        return re.sub(r"<(\w)>", lambda found: keyring.issued[None][found[1]], text)
 
     def post_(fields, body, allowed=("T", "U"), others=False, charset="utf-8"):
         guarded = list(keyring.specs.values())

@@ -33,10 +33,10 @@ def send(open_keyring):
     )
 
     def expand(text):
-        text = re.sub(r"<(\w+)>", lambda found: keyring.placeholders[found[1]], text)
-        text = re.sub(r"<lower (\w+)>", lambda found: keyring.placeholders[found[1]].lower(), text)
+        text = re.sub(r"<(\w+)>", lambda found: keyring.issued[None][found[1]], text)
+        text = re.sub(r"<lower (\w+)>", lambda found: keyring.issued[None][found[1]].lower(), text)
         text = re.sub(
-            r"<% (\w+)>", lambda found: "%" + keyring.placeholders[found[1]].encode().hex("%"), text
+            r"<% (\w+)>", lambda found: "%" + keyring.issued[None][found[1]].encode().hex("%"), text
         )
         return re.sub(rb"\{(.*?)\}", lambda found: base64.b64encode(found[1]), text.encode())
 

@@ -126,7 +126,7 @@ def test_a_masker_knows_only_the_secrets_of_its_host(open_keyring):
 @pytest.mark.parametrize("lead", ["", "/", "/é", "/%4", "/abc", "\udcff"])
 def test_redaction_names_values_and_placeholders_among_a_hundred_secrets(open_keyring, lead):
     keyring = open_keyring(**{f"S{n}": (f"madeup/{n:03}+Value{n}Xyz", {}) for n in range(100)})
-    secret, placeholder = "madeup/042+Value42Xyz", keyring.placeholders["S42"]
+    secret, placeholder = "madeup/042+Value42Xyz", keyring.issued[None]["S42"]
     for text in (
         secret,
         quote(secret, safe=""),

@@ -8,7 +8,7 @@ import base64
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from exitgate.credentials import foreign, injection, refusals
+from exitgate.credentials import added_headers, foreign, refusals
 from exitgate.credentials.fields import Fields as Fields
 from exitgate.credentials.fields import basic, pairs, unescape
 from exitgate.credentials.finder import Finder
@@ -36,7 +36,7 @@ class Plan:
             (name, held.fill(values) if isinstance(held, Slot) else held) for name, held in self._fields
         ]
         if self._added:
-            fields = injection.add(self._added, fields, values)
+            fields = added_headers.add(self._added, fields, values)
         return splice(self._target, self._target_slots, values), fields
 
 
@@ -78,7 +78,7 @@ def plan(
         if sent != list(fields):
             headers = _header_slots(finder, sent)
     secrets = secrets_in(_slots(target_slots, headers))
-    if added := injection.wanted(injections, fields, secrets):
+    if added := added_headers.wanted(injections, fields, secrets):
         secrets = tuple(sorted({*secrets, *(name for each in added for name in each.secrets)}))
     return Plan(secrets, exclusive, target, target_slots, headers, added)
 

@@ -73,10 +73,6 @@ class Keyring:
             specs, {client: placeholders_for(policy, key, client) for client in clients}, earlier, leases
         )
 
-    @property
-    def placeholders(self) -> Mapping[str, str]:
-        return self.issued[None]
-
     async def values(self, names: Collection[str]) -> Mapping[str, Secret]:
         await self.leases.renew(names)
         held: dict[object, Held] = {}

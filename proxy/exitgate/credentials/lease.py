@@ -34,7 +34,7 @@ class Held:
     values: Mapping[str | None, Secret]
     """By `field`. They come from one fetch, so the parts of a credential match."""
     keys: Sequence[Secret]
-    """Texts that stand for the keys that it took."""
+    """The keys that the fetch used, in the form in which they are masked."""
     refresh_at: float
     expires_at: float
 
@@ -127,7 +127,7 @@ class Lease:
             ends.append(asked + lifetime - min(lifetime / 10, _MAX_MARGIN_SECONDS))
         if (end := min(ends, default=now + DEFAULT_TTL)) <= now:
             raise Unusable("gave a token that has already expired")
-        return Held(values, sources.stand_ins(keys), now + _REFRESH_AT * (end - now), end)
+        return Held(values, sources.maskable(keys), now + _REFRESH_AT * (end - now), end)
 
     def _fail(self, problem: str) -> None:
         if self.held and (problem != self._problem or not self.failing):

@@ -10,11 +10,10 @@ from collections.abc import Mapping
 
 from exitgate.errors import UserError
 from exitgate.policy.policy import Policy
-from exitgate.policy.secrets import SecretSpec
+from exitgate.policy.secrets import MIN_RANDOM, SecretSpec
 
 DEFAULT_PREFIX = "exitgate_"
 DEFAULT_RANDOM = 32
-MIN_RANDOM = 16
 _ALPHABET = string.digits + string.ascii_uppercase + string.ascii_lowercase
 
 

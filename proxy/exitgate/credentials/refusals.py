@@ -44,14 +44,14 @@ def misplaced(spec: SecretSpec, place: Place) -> Refusal:
     if spec.signing:
         why = f"The placeholder of {spec.name} is in {describe(place)}, but an AWS key is only for signing."
         return Refusal(Reason.SECRET_NOT_ALLOWED, why)
-    places = sorted(_written(known) for known in spec.places)
+    places = sorted(map(str, spec.places))
     why = (
         f"The placeholder of {spec.name} is in {describe(place)}, which is not one of its places. "
         f"Send it in: {', '.join(places)}."
     )
     mend = ""
     if place.kind == "path" or _PLAIN_NAME.fullmatch(place.name):
-        mend = f"secrets:\n  {spec.name}:\n    in: [{', '.join([*places, _written(place)])}]"
+        mend = f"secrets:\n  {spec.name}:\n    in: [{', '.join([*places, str(place)])}]"
     return Refusal(Reason.SECRET_NOT_ALLOWED, why, mend=mend)
 
 
@@ -96,7 +96,3 @@ def unreadable_body(cause: str) -> Refusal:
 def _foreign(found: str, advice: str = "Send the placeholder alone, or no credential.") -> Refusal:
     why = f"{found} Only the policy's own secrets may be used on this host. {advice}"
     return Refusal(Reason.FOREIGN_CREDENTIAL, why, mend=_LIFT)
-
-
-def _written(place: Place) -> str:
-    return f"{place.kind}:{place.name}" if place.name else place.kind

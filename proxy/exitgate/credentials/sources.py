@@ -131,7 +131,7 @@ def check_line(given: bytes) -> None:
         raise Unusable("has a control character inside it")
 
 
-def stand_ins(keys: Iterable[bytes]) -> list[Secret]:
+def maskable(keys: Iterable[bytes]) -> list[Secret]:
     """Minting keys as values that can be masked. A line from the middle of a PEM key stands for it."""
     found = []
     for key in keys:

@@ -90,7 +90,7 @@ def _forwarded(told: Facts) -> Iterator[tuple[str, str]]:
 def _places(spec: SecretSpec) -> list[str]:
     if spec.signing:
         return ["the AWS signature"]
-    return sorted(f"{place.kind}:{place.name}".removesuffix(":") for place in spec.places)
+    return sorted(map(str, spec.places))
 
 
 def _route(route: Route) -> Facts:

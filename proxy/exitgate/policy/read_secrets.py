@@ -7,10 +7,9 @@ from exitgate.policy.model import SecretModel
 from exitgate.policy.nodes import Map, Node
 from exitgate.policy.problems import Problems, Spot
 from exitgate.policy.read_sources import SourceReader
-from exitgate.policy.secrets import DEFAULT_PLACES, VARIABLE, Place, SecretSpec
+from exitgate.policy.secrets import DEFAULT_PLACES, MIN_RANDOM, VARIABLE, Place, SecretSpec
 from exitgate.policy.shape import check_shape
 
-MIN_RANDOM = 16
 MIN_FIXED = 8
 MAX_PREFIX = 64
 MAX_LENGTH = 1024

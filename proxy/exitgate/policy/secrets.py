@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
 NAMED = rf"\{{({VARIABLE})\}}"
+MIN_RANDOM = 16
+"""The fewest random characters that make a placeholder unguessable."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +137,10 @@ class Place:
 
     kind: Literal["header", "query", "path", "body"]
     name: str = ""
+
+    def __str__(self) -> str:
+        """As `in` spells it."""
+        return f"{self.kind}:{self.name}" if self.name else self.kind
 
 
 CREDENTIAL_HEADERS = (

@@ -34,8 +34,7 @@ def fetch(source: GitHubAppSource, key: bytes) -> Fetched:
     narrowing = {"repositories": source.repositories, "permissions": dict(source.permissions)}
     status, answer = web.post(url, headers, json.dumps(narrowing).encode(), source.ca_file)
     if status != 201:
-        cause = _LIKELY_CAUSES.get(status)
-        raise Unusable(f"answered {status}" + (f" ({cause})" if cause else ""))
+        raise web.refused(status, _LIKELY_CAUSES.get(status))
     try:
         expires = datetime.fromisoformat(answer["expires_at"]).timestamp()
         return Fetched(answer["token"].encode(), expires - time.time())

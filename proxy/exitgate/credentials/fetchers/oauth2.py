@@ -40,7 +40,7 @@ def fetch(source: OAuth2Source, key: bytes) -> Fetched:
     status, answer = web.post(source.token_url, headers, body, source.ca_file)
     if status != 200:
         error = answer.get("error")
-        raise Unusable(f"answered {status}" + (f" ({error})" if error in _ERRORS else ""))
+        raise web.refused(status, error if error in _ERRORS else None)
     if not isinstance(token := answer.get("access_token"), str):
         raise Unusable("answered with no `access_token`")
     return Fetched(token.encode(errors="surrogatepass"), _lifetime(answer.get("expires_in")))

@@ -55,5 +55,4 @@ def _check_status(answer: Any, **settings: object) -> None:
     """Before the libraries can read the body of an error or a redirect, which has no bound."""
     if (status := answer.status_code) != 200:
         answer.close()
-        cause = _LIKELY_CAUSES.get(status)
-        raise Unusable(f"answered {status}" + (f" ({cause})" if cause else ""))
+        raise web.refused(status, _LIKELY_CAUSES.get(status))

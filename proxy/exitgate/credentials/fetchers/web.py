@@ -67,6 +67,10 @@ def proxies(url: str) -> dict[str, str]:
     )
 
 
+def refused(status: int, cause: str | None) -> Unusable:
+    return Unusable(f"answered {status} ({cause})" if cause else f"answered {status}")
+
+
 def unreachable(error: BaseException) -> Unusable:
     """In our own words: a library's may quote the request or the answer."""
     cause: BaseException | None = error
@@ -79,8 +83,8 @@ def unreachable(error: BaseException) -> Unusable:
             return Unusable(f"cannot be reached over TLS ({cause.reason or type(cause).__name__})")
         if isinstance(cause, HTTPException):
             return Unusable("broke off, or answered with something other than HTTP")
-        if refused := isinstance(cause, OSError) and _PROXY_REFUSED.match(str(cause)):
-            return Unusable(f"cannot be reached (the proxy in HTTPS_PROXY answered {refused[1]})")
+        if by_proxy := isinstance(cause, OSError) and _PROXY_REFUSED.match(str(cause)):
+            return Unusable(f"cannot be reached (the proxy in HTTPS_PROXY answered {by_proxy[1]})")
         if isinstance(cause, OSError) and cause.errno:
             return Unusable(f"cannot be reached ({cause.strerror})")
         cause = cause.__cause__ or cause.__context__
