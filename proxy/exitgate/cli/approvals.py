@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,11 +13,10 @@ from exitgate.approvals.client import Gates
 from exitgate.approvals.duration import parse_duration, spell_duration
 from exitgate.approvals.held import Held
 from exitgate.cli import options
+from exitgate.cli.output import say
 from exitgate.terminal import inert
 
-_say = partial(click.echo, err=True)
 _id = click.argument("request_id", metavar="ID")
-_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
 @click.group()
@@ -27,24 +25,24 @@ def approvals() -> None:
 
 
 @approvals.command("list")
-@_json
+@options.as_json
 @options.state
 def list_waiting(as_json: bool, state_dir: Path) -> None:
     """Print what is waiting, the oldest first."""
-    waiting = Gates(state_dir, _say).waiting()
+    waiting = Gates(state_dir, say).waiting()
     for held in waiting:
         _print(held, as_json, brief=True)
     if not waiting:
-        _say(f"Nothing is waiting at a gate of {inert(str(state_dir))}.")
+        say(f"Nothing is waiting at a gate of {inert(str(state_dir))}.")
 
 
 @approvals.command()
 @_id
-@_json
+@options.as_json
 @options.state
 def show(request_id: str, as_json: bool, state_dir: Path) -> None:
     """Print one request at length, with its headers."""
-    _print(_find(Gates(state_dir, _say), request_id), as_json, brief=False)
+    _print(_find(Gates(state_dir, say), request_id), as_json, brief=False)
 
 
 @approvals.command()
@@ -60,7 +58,7 @@ def show(request_id: str, as_json: bool, state_dir: Path) -> None:
 def approve(request_id: str, seconds: float | None, state_dir: Path) -> None:
     """Send a request on."""
     held = _answer(state_dir, request_id, approve=True, seconds=seconds)
-    _say(f"Approved {f'for {spell_duration(seconds)}' if seconds else 'once'}: {view.headline(held)}")
+    say(f"Approved {f'for {spell_duration(seconds)}' if seconds else 'once'}: {view.headline(held)}")
 
 
 @approvals.command()
@@ -68,11 +66,11 @@ def approve(request_id: str, seconds: float | None, state_dir: Path) -> None:
 @options.state
 def deny(request_id: str, state_dir: Path) -> None:
     """Refuse a request."""
-    _say(f"Denied: {view.headline(_answer(state_dir, request_id, approve=False))}")
+    say(f"Denied: {view.headline(_answer(state_dir, request_id, approve=False))}")
 
 
 def _answer(state_dir: Path, request_id: str, *, approve: bool, seconds: float | None = None) -> Held:
-    gates = Gates(state_dir, _say)
+    gates = Gates(state_dir, say)
     held = _find(gates, request_id)
     if not gates.answer(held.id, approve=approve, seconds=seconds):
         _not_waiting(request_id)
@@ -84,7 +82,7 @@ def _find(gates: Gates, request_id: str) -> Held:
 
 
 def _not_waiting(request_id: str) -> NoReturn:
-    _say(
+    say(
         f"No request {inert(request_id)} is waiting: it was answered, its time ran out or its client left. "
         "See `exitgate approvals list`."
     )

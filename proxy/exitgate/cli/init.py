@@ -2,18 +2,16 @@
 
 import os
 import shlex
-from functools import partial
 from pathlib import Path
 
 import click
 
-from exitgate.cli.output import STDOUT, save
+from exitgate.cli.output import STDOUT, save, say
 from exitgate.errors import UserError
 from exitgate.starter.survey import survey
 from exitgate.starter.template import hosts, starter_policy
 from exitgate.terminal import inert
 
-_say = partial(click.echo, err=True)
 _DEFAULT = Path("policy.yaml")
 
 
@@ -38,10 +36,10 @@ def init(output: Path, force: bool) -> None:
         click.echo(starter_policy(found), nl=False)
     else:
         save(output, starter_policy(found))
-        _say(f"Wrote {name}.")
+        say(f"Wrote {name}.")
     for tool, places in {"pip": found.pip, "npm": found.npm, "apt": found.apt, "git": found.git}.items():
-        _say(f"  {tool}: {', '.join(map(str, hosts(places))) or 'no host found'}")
-    _say(
+        say(f"  {tool}: {', '.join(map(str, hosts(places))) or 'no host found'}")
+    say(
         "\nNext, run a job that you trust, and learn what else it needs:\n"
         f"  exitgate run -p {name} --report-only --audit learn.jsonl -- COMMAND\n"
         f"  exitgate learn -p {name} -o {name} learn.jsonl"

@@ -5,13 +5,12 @@ import sqlite3
 import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 
 import click
 
 from exitgate.cli import options
-from exitgate.cli.output import STDOUT, save
+from exitgate.cli.output import STDOUT, save, say
 from exitgate.errors import UserError
 from exitgate.policy.load import load_policy
 from exitgate.policy.run_tests import failures
@@ -23,7 +22,6 @@ from exitgate.review.reader import LogReader
 from exitgate.review.wording import count
 from exitgate.terminal import inert
 
-_say = partial(click.echo, err=True)
 _SHOWN = 3
 
 
@@ -47,7 +45,7 @@ def learn(logs: tuple[Path, ...], policy_file: Path | None, output: Path, denied
     """
     _keep_inputs(logs, policy_file, output)
     given = load_policy(policy_file)
-    draft, reader = Draft(given), LogReader(logs, _say)
+    draft, reader = Draft(given), LogReader(logs, say)
     try:
         with closing(Seen(by_client=bool(given.clients))) as seen:
             seen.read(reader, denied=denied)
@@ -55,9 +53,9 @@ def learn(logs: tuple[Path, ...], policy_file: Path | None, output: Path, denied
     except (sqlite3.Error, OSError) as error:
         raise UserError(f"Cannot use the temporary directory: {error}. Name another in TMPDIR.") from None
     if reader.bad_lines:
-        _say(f"{count(reader.bad_lines, 'line')} could not be read.")
+        say(f"{count(reader.bad_lines, 'line')} could not be read.")
     for line in _left_out(seen, lesson):
-        _say(line)
+        say(line)
     if not lesson.allowed:
         raise UserError("The log holds no request to learn from. Run the job with --report-only first.")
     summary = f"{lesson.allowed:,} of {count(seen.requests, 'logged request')}"
@@ -67,9 +65,9 @@ def learn(logs: tuple[Path, ...], policy_file: Path | None, output: Path, denied
         sys.stdout.flush()
     else:
         save(output, text + draft.write(lesson.learnt, draft.mover(output.parent)))
-    _say(f"The policy permits {summary}.")
+    say(f"The policy permits {summary}.")
     for line in _cautions(seen, lesson, draft, policy_file, output):
-        _say(inert(line))
+        say(inert(line))
 
 
 def _keep_inputs(logs: tuple[Path, ...], policy_file: Path | None, output: Path) -> None:

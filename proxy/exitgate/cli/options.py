@@ -1,4 +1,4 @@
-"""Options that several commands share. Each has an `EXITGATE_*` variable."""
+"""Options that several commands share. Those made with `option` have an `EXITGATE_*` variable."""
 
 import math
 import os
@@ -65,6 +65,7 @@ report_only = option(
     is_flag=True,
     help="Let through, and log, what no rule allows. Deny rules and all other checks still hold.",
 )
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 client = option("--client", metavar="NAME", help="Act as this one of the policy's clients.")
 logs = click.argument(
     "logs", nargs=-1, required=True, metavar="LOG...", type=click.Path(readable=False, path_type=Path)

@@ -1,8 +1,10 @@
-"""Writing a file whole. A gate that watches it never sees half of it."""
+"""Where a command's output goes when it is not printed as a result: to standard error, or to a file."""
 
 import os
 import shutil
 from pathlib import Path
+
+import click
 
 from exitgate.errors import UserError
 from exitgate.terminal import inert
@@ -10,7 +12,12 @@ from exitgate.terminal import inert
 STDOUT = Path("-")
 
 
+def say(text: str) -> None:
+    click.echo(text, err=True)
+
+
 def save(path: Path, text: str) -> None:
+    """In one step, so that a gate that watches the file never sees half of it."""
     real = Path(os.path.realpath(path))
     draft = real.with_name(f".{real.name}.{os.urandom(4).hex()}")
     try:

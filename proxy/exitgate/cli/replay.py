@@ -1,12 +1,12 @@
 """`exitgate replay`: what a policy would change. It reads no secret and uses no network."""
 
 import json
-from functools import partial
 from pathlib import Path
 
 import click
 
 from exitgate.cli import options
+from exitgate.cli.output import say
 from exitgate.errors import UserError
 from exitgate.policy.load import load_policy
 from exitgate.policy.problems import nearest, quote
@@ -16,8 +16,6 @@ from exitgate.review.replay import judge
 from exitgate.review.replay_report import Report
 from exitgate.review.wording import count
 
-_say = partial(click.echo, err=True)
-
 
 @click.command()
 @options.logs
@@ -25,7 +23,7 @@ _say = partial(click.echo, err=True)
 @click.option(
     "--client", metavar="NAME", help="The client to assume for requests that were logged with none."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@options.as_json
 def replay(logs: tuple[Path, ...], policy_file: Path, client: str | None, as_json: bool) -> None:
     """Judge logged requests under a policy, and group what would change.
 
@@ -34,14 +32,14 @@ def replay(logs: tuple[Path, ...], policy_file: Path, client: str | None, as_jso
     policy = load_policy(policy_file)
     if client is not None and client not in policy.clients:
         raise UserError(f"The policy has no client {quote(client)}{nearest(client, policy.clients) or '.'}")
-    reader, report = LogReader(logs, _say), Report()
+    reader, report = LogReader(logs, say), Report()
     for exchange in exchanges(reader):
         if exchange.request:
             report.add(judge(policy, exchange, client), exchange.request)
     if reader.bad_lines:
-        _say(f"{count(reader.bad_lines, 'line')} could not be read.")
+        say(f"{count(reader.bad_lines, 'line')} could not be read.")
     if not report.requests:
-        _say("The log holds no requests, so it shows nothing about this policy.")
+        say("The log holds no requests, so it shows nothing about this policy.")
         if reader.bad_lines:
             raise SystemExit(2)
     for line in map(json.dumps, report.objects()) if as_json else report.lines():

@@ -1,3 +1,5 @@
+"""`exitgate serve`: the gate alone, for programs that are isolated by other means."""
+
 import asyncio
 import signal
 import socket
