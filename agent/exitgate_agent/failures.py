@@ -15,9 +15,9 @@ MAX_WAIT_SECONDS = 60
 
 
 class ApiFailure(Exception):
-    def __init__(self, message: str, *, passing: bool = False, wait: float | None = None) -> None:
+    def __init__(self, message: str, *, transient: bool = False, wait: float | None = None) -> None:
         super().__init__(message)
-        self.passing, self.wait = passing, wait
+        self.transient, self.wait = transient, wait
 
 
 def retrying[T](attempt: Callable[[], T], note: Callable[[str], None]) -> T:
@@ -26,7 +26,7 @@ def retrying[T](attempt: Callable[[], T], note: Callable[[str], None]) -> T:
         try:
             return attempt()
         except ApiFailure as failure:
-            if not failure.passing or not backoff:
+            if not failure.transient or not backoff:
                 raise Stop(str(failure), Exit.API_ERROR) from None
             wait = max(backoff.pop(0), failure.wait or 0)
             if wait > MAX_WAIT_SECONDS:
@@ -48,19 +48,19 @@ def from_response(response: httpx2.Response) -> ApiFailure:
     else:
         what = {401: "rejected the key", 429: "is limiting requests"}.get(status, "answered with an error")
         message = f"{host} {what} ({status}): {explanation(body) or response.reason_phrase}."
-    passing = (status in (408, 409, 429) or status >= 500) and response.headers.get(
-        "x-should-retry"
-    ) != "false"
-    return ApiFailure(message, passing=passing, wait=_retry_after(response.headers.get("retry-after", "")))
+    hopeless = response.headers.get("x-should-retry") == "false"
+    transient = (status in (408, 409, 429) or status >= 500) and not hopeless
+    wait = _retry_after(response.headers.get("retry-after", ""))
+    return ApiFailure(message, transient=transient, wait=wait)
 
 
 def from_connection(error: BaseException, host: str) -> ApiFailure:
     cause = str(error.__cause__ or error).rstrip(".") or "timed out"
-    return ApiFailure(f"The connection to {host} failed: {cause}.", passing=True)
+    return ApiFailure(f"The connection to {host} failed: {cause}.", transient=True)
 
 
 def broken_stream(host: str, why: object = "it ended early, or was not a stream") -> ApiFailure:
-    return ApiFailure(f"The reply from {host} is incomplete: {str(why)[:500].rstrip('.')}.", passing=True)
+    return ApiFailure(f"The reply from {host} is incomplete: {str(why)[:500].rstrip('.')}.", transient=True)
 
 
 def explanation(body: Any) -> str:

@@ -113,7 +113,7 @@ def _reply(response: Any, host: str) -> Reply:
     if status == "failed":
         code = (response.get("error") or {}).get("code")
         message = f"{host} failed to reply ({code}): {failures.explanation(response)}."
-        raise failures.ApiFailure(message, passing=code in ("server_error", "rate_limit_exceeded"))
+        raise failures.ApiFailure(message, transient=code in ("server_error", "rate_limit_exceeded"))
     messages = [item for item in items if item["type"] == "message"]
     if refusals := _parts(messages, "refusal", "refusal"):
         return Reply(Ending.REFUSAL, items, usage, why=refusals)

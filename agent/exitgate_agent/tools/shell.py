@@ -133,9 +133,8 @@ class Job(BaseModel, extra="forbid"):
                 return Result(
                     f"There are too many jobs. Stop one of: {', '.join(list(jobs))}.", is_error=True
                 )
-            name = (
-                f"job_{secrets.token_hex(3)}"  # Not counted, or an id from before --resume would be reused.
-            )
+            # Random, since a counter would repeat an id from before --resume.
+            name = f"job_{secrets.token_hex(3)}"
             jobs[name] = context.processes.start(self.script()[0], watcher)
         if not (process := jobs.get(name)):
             return Result(f"There is no job {name}. Jobs: {', '.join(list(jobs)) or 'none'}.", is_error=True)

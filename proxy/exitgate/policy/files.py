@@ -25,12 +25,11 @@ class Files:
         """One file gives the same object under any name. None if a problem was reported."""
         self.named[path] = None
         try:
-            source = self._read(path, label, asked_at or label)
+            return self._read(path, label, asked_at or label)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             self._problems.add(asked_at or label, f"cannot read {label[:300] if asked_at else 'it'}: {cause}")
             return None
-        return source
 
     def ca_file(self, text: str, spot: Spot) -> Path:
         """One file gives the same path under any name, so that routes compare rightly."""

@@ -83,6 +83,10 @@ def address_of(host: Host) -> IPv4Address | IPv6Address | None:
     return IPv4Address(host) if host[-1].isdigit() and host.rpartition(".")[2].isdigit() else None
 
 
+def is_loopback(host: Host) -> bool:
+    return host == "localhost" or bool((address := address_of(host)) and address.is_loopback)
+
+
 def _ipv4(name: str) -> Host:
     try:
         return Host(str(IPv4Address(name)))
@@ -125,7 +129,3 @@ def _flaw(name: str) -> str:
 
 def _piece(text: str) -> str:
     return ascii(text[:60]) + ("..." if len(text) > 60 else "")
-
-
-def is_loopback(host: Host) -> bool:
-    return host == "localhost" or bool((address := address_of(host)) and address.is_loopback)

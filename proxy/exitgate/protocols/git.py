@@ -38,7 +38,7 @@ def _endpoints(path: str) -> set[str]:
 
 
 def _commands(body: bytes) -> list[Operation]:
-    """None in the empty push by which git tests its login."""
+    """There are none in the empty push by which git tests its login."""
     return [_command(line) for line in _packets(body) if not _SHALLOW.fullmatch(line)] if body else []
 
 

@@ -81,7 +81,8 @@ class Message:
 
 def parse_json(text: str) -> Json:
     try:
-        document: Json = json.loads(text, object_pairs_hook=_object, parse_int=len, parse_constant=_no)
+        # No reader needs a number's value, and a long one is slow to convert: `len` stands in.
+        document: Json = json.loads(text, object_pairs_hook=_object, parse_int=len, parse_constant=_refuse)
     except (ValueError, RecursionError):
         raise Unreadable("it is not valid JSON, or is nested too deeply") from None
     return document
@@ -104,5 +105,6 @@ def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     return members
 
 
-def _no(constant: str) -> None:
+def _refuse(constant: str) -> None:
+    """NaN and Infinity, which Python takes and JSON does not have."""
     raise ValueError

@@ -49,7 +49,7 @@ class Sandbox:
     listeners: Listeners
 
     def fileno(self) -> int:
-        """Readable when `events` has some."""
+        """Readable once the command is suspended or has ended. `stopped` says which."""
         return self.control.fileno()
 
     def start(self) -> None:

@@ -23,7 +23,7 @@ from exitgate.sandbox.paths import (
     working_directory,
 )
 from exitgate.sandbox.repository import Git, protect_repositories
-from exitgate.sandbox.settings import NPMRC, beside_an_images, settings_files
+from exitgate.sandbox.settings import NPMRC, settings_files, settings_for_image
 from exitgate.sandbox.trust import trust_files
 
 _NEVER_MOUNTED = ("/", "/proc", "/dev", "/run", "/etc")
@@ -89,7 +89,7 @@ def _plan_container(wishes: Wishes, guarded: Guarded, cleanup: ExitStack) -> tup
     layout = Layout(_workdir())
     home = _mount_wishes(layout, wishes, _OTHER_HOME)
     own_code = programs.Programs(Layout(layout.workdir)).show_exitgate()
-    files, variables = beside_an_images(_protect(layout, wishes, guarded, own_code, cleanup))
+    files, variables = settings_for_image(_protect(layout, wishes, guarded, own_code, cleanup))
     layout.files |= files
     return layout, {"HOME": str(home), "USER": "sandbox", **variables}
 

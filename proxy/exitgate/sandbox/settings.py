@@ -47,7 +47,7 @@ def settings_files(
     return {path: os.fsencode(text) for path, text in texts.items()}
 
 
-def beside_an_images(settings: Mapping[Path, bytes]) -> tuple[dict[Path, bytes], dict[str, str]]:
+def settings_for_image(settings: Mapping[Path, bytes]) -> tuple[dict[Path, bytes], dict[str, str]]:
     """Those of `settings_files` that say something, and the variables by which an image's tools find them."""
     own_git = Path("/etc/gitconfig.exitgate")
     files = {own_git: os.fsencode(f"[include]\npath = {_GITCONFIG}\n") + settings[_GITCONFIG]}
