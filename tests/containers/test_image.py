@@ -107,6 +107,35 @@ def test_what_is_the_gates_stays_out_of_reach(box):
     assert list((box.work / "st/runs").iterdir()) == []
 
 
+def test_a_mount_below_a_read_only_one_is_read_only_too(box):
+    if not os.environ.get("OWN_NAMESPACES"):
+        pytest.skip("it mounts a file system, which it does only in namespaces of its own")
+    (disk := box.work / "data/a disk").mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", disk], check=True)
+    try:
+        (disk / "file").write_text("text")
+        attempts = {"read": "grep text data/*/file", "write": "touch data/*/file"}
+        assert box.succeeding(attempts, *IMAGE, "--ro", "data") == {"read"}
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_an_images_own_settings_change_nothing_and_the_user_has_an_account(box):
+    settings = ["USER app", "VOLUME /data", "STOPSIGNAL SIGQUIT", "WORKDIR /app", 'ENTRYPOINT ["none"]']
+    settings.append("ENV HOME=/app https_proxy=http://p.test")
+    docker("build", "--tag", image := f"{BASE}-settings", "-", input="\n".join([f"FROM {BASE}", *settings]))
+    volumes = docker("volume", "ls", "--quiet")
+    script = "trap 'exit 3' TERM; echo up; id -un; id -gn; bash -c 'echo ~sandbox $HOME $PWD $https_proxy'"
+    process = box.start("--image", image, "--", "sh", "-c", f"{script}; sleep 60 & wait")
+    said = " ".join(process.stdout.readline() for _ in range(4)).split()
+    process.terminate()
+    assert process.wait(30) == 3
+    home = "/home/sandbox"
+    assert said == ["up", "sandbox", "sandbox", home, home, str(box.work), "http://127.77.0.1:61977"]
+    wait_until(lambda: docker("volume", "ls", "--quiet") == volumes)
+    docker("rmi", image)
+
+
 def test_replacing_the_policy_from_outside_ends_the_run(box):
     box.write("policy.yaml", POLICY)
     process = started(box, "echo up; sleep 60", "-p", "policy.yaml")

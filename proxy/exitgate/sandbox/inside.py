@@ -5,10 +5,12 @@ No name is looked up, except the gate's own.
 """
 
 import errno
+import fcntl
 import http.client
 import os
 import socket
 import ssl
+import struct
 from base64 import b64encode
 from collections.abc import Sequence
 from contextlib import closing
@@ -25,6 +27,9 @@ _NOBODYS_NAME = "doctor.exitgate.invalid"
 _CAPABILITIES = {7: "SETUID", 12: "NET_ADMIN", 13: "NET_RAW", 19: "SYS_PTRACE", 21: "SYS_ADMIN"}
 _ENGINE_SOCKETS = ("/var/run/docker.sock", "/run/containerd/containerd.sock", "/run/podman/podman.sock")
 _BLOCKED = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EACCES, errno.EPERM)
+_SIOCGIFFLAGS, _IFF_UP = 0x8913, 1
+_INTERFACE = struct.Struct("16sH22x")
+_SETTINGS = Path("/exitgate/env.sh")
 _DNS_QUESTION = b"eg\1\0\0\1\0\0\0\0\0\0" + b"\0\0\2\0\1"
 """Asks for the root's servers, which names nothing."""
 
@@ -68,9 +73,9 @@ def trust() -> str:
 
 
 def routes(probes: Sequence[Endpoint]) -> str:
-    if reached := [probe for probe in probes if _reaches(probe)]:
-        raise StartError(f"{spell(reached[0])} was reached without the gate.")
-    if not (devices := ", ".join(_routed_devices())):
+    for probe in probes:
+        _check_blocked(probe)
+    if not (devices := ", ".join(_devices_up())):
         return "there are none, so the gate is the only way out"
     if not probes:
         raise StartError(
@@ -86,7 +91,7 @@ def resolvers(probes: Sequence[Endpoint]) -> str:
     lines = map(str.split, settings.read_text(errors="replace").splitlines() if settings.exists() else ())
     named = [words[1] for words in lines if words[:1] == ["nameserver"] and words[1:]]
     others = [server for server in named if server != str(ADDRESS)]
-    if not _routed_devices():
+    if not _devices_up():
         others = [server for server in others if server.startswith("127.") or server == "::1"]
     for server in others:
         if (server, 53) not in probes:
@@ -115,28 +120,39 @@ def _proxy() -> SplitResult:
             return proxy
     except ValueError:
         pass
-    raise StartError("HTTPS_PROXY does not name a gate. `exitgate env` prints the variables to set.")
+    mend = "`exitgate env` prints the variables to set"
+    if os.access(_SETTINGS, os.R_OK):
+        mend = f"A command that is started by `exec` must first run `. {_SETTINGS}`"
+    raise StartError(f"HTTPS_PROXY does not name a gate. {mend}.")
 
 
 def _place(proxy: SplitResult) -> str:
     return spell((proxy.hostname or "", proxy.port or 80))
 
 
-def _routed_devices() -> list[str]:
-    tables = [(Path("/proc/net/route"), 0, 1), (Path("/proc/net/ipv6_route"), -1, 0)]
-    if not tables[0][0].exists():
+def _devices_up() -> list[str]:
+    """Not just those with a route: a socket that is bound to a device needs none."""
+    if not (table := Path("/proc/net/dev")).exists():
         raise StartError("this check needs Linux's /proc.")
-    rows = ((t.read_text().splitlines()[skip:], column) for t, column, skip in tables if t.exists())
-    return sorted({line.split()[column] for lines, column in rows for line in lines} - {"lo"})
+    names = {line.partition(b":")[0].strip() for line in table.read_bytes().splitlines()[2:]} - {b"lo"}
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        answers = [fcntl.ioctl(sock, _SIOCGIFFLAGS, _INTERFACE.pack(name, 0)) for name in sorted(names)]
+    states = map(_INTERFACE.unpack, answers)
+    return [os.fsdecode(name.rstrip(b"\0")) for name, flags in states if flags & _IFF_UP]
 
 
-def _reaches(probe: Endpoint) -> bool:
-    """A refusal is the host's own answer, so it counts. A firewall drops, or says that it prohibits."""
+def _check_blocked(probe: Endpoint) -> None:
+    """A firewall drops, or says that it prohibits. Some refuse instead, but so does a host."""
     try:
         socket.create_connection(probe, _SECONDS).close()
     except OSError as error:
-        return not isinstance(error, TimeoutError) and error.errno not in _BLOCKED
-    return True
+        if isinstance(error, TimeoutError) or error.errno in _BLOCKED:
+            return
+        raise StartError(
+            f"{spell(probe)}: {error.strerror}. That can be the host's own answer. It is a firewall's only "
+            "if an unconfined program can connect there."
+        ) from None
+    raise StartError(f"{spell(probe)} was reached without the gate.")
 
 
 def _answers_dns(server: str) -> bool:

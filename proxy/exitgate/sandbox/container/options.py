@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -59,17 +60,37 @@ def for_command(layout: Layout, engine: Engine, scratch: Scratch, variables: Map
     yield from ("--workdir", str(layout.workdir))
     # The kernel will not rename a mount point.
     pins = dict.fromkeys((pin for pin in layout.pins if pin.is_dir()), Access.WRITE)
-    for path, access in (pins | layout.mounts).items():
+    # Before Docker 25 or Linux 5.12, a mount below a read-only one stays writable.
+    below = {path: Access.READ for path in _mount_points() if layout.access(path) is Access.READ}
+    for path, access in (pins | below | layout.mounts).items():
         if access is Access.PRIVATE:
             yield from ("--tmpfs", "{}:exec,mode=0700,uid={},gid={}".format(path, *_user(engine)))
         elif access is Access.HIDDEN and exists(path):
             yield from _bind(scratch.empty_directory() if path.is_dir() else scratch.file(b"", 0), path)
         elif exists(path):
             yield from _bind(path, path, writable=access is Access.WRITE)
-    files = {**layout.files, Path("/etc/resolv.conf"): f"nameserver {ADDRESS}\n".encode()}
-    for path, content in files.items():
+    for path, content in (layout.files | _system_files(engine, variables["HOME"])).items():
         yield from _bind(scratch.file(content), path)
     yield from _environment(scratch, _PROXIES | dict(variables))
+
+
+def _mount_points() -> list[Path]:
+    table = Path("/proc/self/mounts")
+    escaped = (line.split(b" ")[1] for line in (table.read_bytes().splitlines() if table.exists() else ()))
+    names = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), name) for name in escaped)
+    return [Path(os.fsdecode(name)) for name in names]
+
+
+def _system_files(engine: Engine, home: str) -> dict[Path, bytes]:
+    """The image has no account for our user, which ssh, Node's `os.userInfo` and Java's `user.home` need."""
+    uid, gid = _user(engine)
+    others = "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+    texts = {
+        "passwd": f"sandbox:x:{uid}:{gid}::{home}:/bin/sh\n{others}",
+        "group": f"sandbox:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n",
+        "resolv.conf": f"nameserver {ADDRESS}\n",
+    }
+    return {Path("/etc", name): os.fsencode(text) for name, text in texts.items()}
 
 
 def _environment(scratch: Scratch, variables: Mapping[str, str]) -> _Options:
