@@ -24,7 +24,8 @@ FROM source AS gate-build
 RUN pip install --quiet --no-index --find-links /wheels 'exitgate[aws,vault]'
 
 FROM source AS agent-build
-RUN pip install --quiet --no-index --find-links /wheels 'exitgate[anthropic,openai]'
+RUN pip install --quiet --no-index --find-links /wheels 'exitgate[anthropic,openai]' \
+    && install -m 755 /source/deploy/agent-entrypoint /opt/exitgate/bin
 
 FROM base AS gate
 # nft is for the init container that locks a pod's network.
@@ -42,9 +43,11 @@ CMD ["serve", "-p", "/etc/exitgate/policy.yaml"]
 FROM base AS agent
 RUN (command -v git && command -v curl) || (apt-get update -qq \
     && apt-get install -y -qq --no-install-recommends curl git && rm -rf /var/lib/apt/lists)
-RUN install -d -o 1000 -g 1000 /work
+# In a pod, /work is a volume that belongs to root, where git would refuse to keep a repository.
+RUN install -d -o 1000 -g 1000 /work && git config --system safe.directory /work \
+    && (id 1000 || echo agent:x:1000:1000::/tmp:/bin/sh >> /etc/passwd) \
+    && (grep -qs :x:1000: /etc/group || echo agent:x:1000: >> /etc/group)
 COPY --from=agent-build /opt/exitgate /opt/exitgate
-COPY deploy/agent-entrypoint /opt/exitgate/bin/
 ENV HOME=/tmp
 USER 1000:1000
 WORKDIR /work

@@ -1,4 +1,4 @@
-# docs/containers.md explains this file. Put the secrets in secrets.env, as NAME=value, and then:
+# docs/containers.md explains this file. Put the secrets in secrets.env, as NAME='value', and then:
 #   docker compose run --rm agent exitgate-agent "your task"
 name: exitgate
 
@@ -61,6 +61,9 @@ services:
     pull_policy: never
     build: {context: ../.., dockerfile: deploy/Dockerfile, target: agent}
     network_mode: service:relay
+    # Or Compose would fill these in from Docker's own settings, passwords included.
+    environment:
+      [ALL_PROXY=, FTP_PROXY=, HTTP_PROXY=, HTTPS_PROXY=, all_proxy=, ftp_proxy=, http_proxy=, https_proxy=]
     stdin_open: true
     tty: true
     tmpfs: ["/tmp:exec,mode=1777"]

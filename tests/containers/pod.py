@@ -9,6 +9,21 @@ from tests.support.gate import eventually
 PROBE = "import sys, urllib.request as u; u.urlopen(sys.argv[1], timeout=2)"
 
 
+def expand(text, variables):
+    """As the kubelet does: `$$` is `$`, and a name that it does not know stays as it is written."""
+    return re.sub(r"\$\$|\$\((.*?)\)", lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text)
+
+
+def project(directory, files, mode):
+    """As the kubelet lays out a ConfigMap or a Secret: links into a directory that it can swap."""
+    (data := directory / "..2030_01_01").mkdir()
+    (directory / "..data").symlink_to(data.name)
+    for name, content in files.items():
+        (data / name).write_bytes(os.fsencode(content))
+        (data / name).chmod(mode)
+        (directory / name).symlink_to(f"..data/{name}")
+
+
 class Pod:
     def __init__(self, world, directory, spec, files, services=()):
         """`files` holds the content of each ConfigMap and Secret, by its name."""
@@ -22,9 +37,9 @@ class Pod:
         for volume in spec["volumes"]:
             (path := directory / volume["name"]).mkdir(parents=True)
             path.chmod(0o777)
-            source = volume.get("configMap", {}).get("name") or volume.get("secret", {}).get("secretName")
-            for name, content in files[source].items() if source else ():
-                (path / name).write_bytes(os.fsencode(content))
+            if source := volume.get("configMap") or volume.get("secret"):
+                name = source.get("name") or source["secretName"]
+                project(path, files[name], source.get("defaultMode", 0o644))
         for container in spec.get("initContainers", ()):
             if container.get("restartPolicy") == "Always":
                 self.start(container)
@@ -52,13 +67,10 @@ class Pod:
         for source in container.get("envFrom", ()):
             variables |= self.files[source["secretRef"]["name"]]
 
-        def expand(text):
-            return re.sub(r"\$\((\w+)\)", lambda match: variables[match[1]], text)
-
         for each in container.get("env", ()):
             if "valueFrom" in each:
                 assert each["valueFrom"] == {"fieldRef": {"fieldPath": "status.podIP"}}
-            variables[each["name"]] = expand(each.get("value", self.address))
+            variables[each["name"]] = expand(each.get("value", self.address), variables)
         security = container["securityContext"]
         flags = ["--network", f"container:{self._pause}", "--no-healthcheck"]
         flags += ["--user", f"{security['runAsUser']}:{security.get('runAsGroup', 0)}"]
@@ -71,4 +83,4 @@ class Pod:
             flags += ["--volume", f"{self.directory / mount['name']}:{mount['mountPath']}:{mode}"]
         flags += ["--entrypoint="] * ("command" in container)
         words = [*container.get("command", ()), *container.get("args", ())]
-        return [*flags, container["image"], *map(expand, words)]
+        return [*flags, container["image"], *(expand(word, variables) for word in words)]

@@ -4,12 +4,14 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
 import trustme
 
 from tests.containers.chart import CHART, helm, pod_of, render
+from tests.containers.pod import expand
 from tests.support.gate import eventually
 
 CA = trustme.CA()
@@ -88,15 +90,80 @@ def test_the_shared_shape_passes_pod_security_restricted(cluster):
     for kind in ("Deployment", "Job"):
         assert admit("shared", pod_of(objects, kind)).stderr == ""
 
-    def picked(selector):
-        pods = {kind: pod_of(objects, kind)["metadata"]["labels"] for kind in ("Deployment", "Job")}
-        return [kind for kind, has in pods.items() if selector["matchLabels"].items() <= has.items()]
 
-    [confining] = [each["spec"] for each in objects if "egress" in each.get("spec", {})]
-    [way_out] = confining["egress"]
-    assert picked(confining["podSelector"]) == ["Job"] and "Egress" in confining["policyTypes"]
-    assert [picked(peer["podSelector"]) for peer in way_out["to"]] == [["Deployment"]]
-    assert way_out["ports"] == [{"protocol": "TCP", "port": 8080}]
+def allowed(objects, direction, pod, other):
+    """The ports that NetworkPolicy's rules open between a pod and another. None if it is not isolated."""
+
+    def picks(selector, template):
+        return selector["podSelector"]["matchLabels"].items() <= template["metadata"]["labels"].items()
+
+    specs = [each["spec"] for each in objects if each["kind"] == "NetworkPolicy"]
+    if not (specs := [spec for spec in specs if direction in spec["policyTypes"] and picks(spec, pod)]):
+        return None
+    return {
+        port["port"]
+        for spec in specs
+        for rule in spec.get(direction.lower(), ())
+        if not (peers := rule.get("to") or rule.get("from")) or any(picks(peer, other) for peer in peers)
+        for port in rule["ports"]
+    }
+
+
+@pytest.mark.parametrize("labels", [{}, {"app.kubernetes.io/name": "mine", "exitgate/confined": None}])
+def test_an_agent_reaches_its_own_gate_and_nothing_else(labels):
+    values = SHARED | {"shared": SHARED["shared"] | {"agentLabels": labels}}
+    ours, theirs = render(values), render(values, "other")
+    agent, gate, other_gate = pod_of(ours, "Job"), pod_of(ours, "Deployment"), pod_of(theirs, "Deployment")
+    both, stranger = ours + theirs, {"metadata": {"labels": {}}}
+    out = [allowed(both, "Egress", agent, each) for each in (gate, other_gate, agent, stranger)]
+    assert out == [{8080}, set(), set(), set()]
+    assert allowed(both, "Ingress", agent, stranger) == set()
+    assert [allowed(both, "Ingress", each, agent) for each in (gate, other_gate)] == [{8080, 9090}, {9090}]
+
+
+def test_a_gate_can_be_upgraded_beside_its_job_and_agents_stay_confined_when_it_is_gone(cluster):
+    agent = pod_of(install("life", "restricted", SHARED), "Job")
+    release = ("demo", CHART, "--namespace", "life")
+    newer = SHARED | {"policy": "version: 1\nservices: {}", "gate": {"image": "exitgate:2"}}
+    assert (done := helm("upgrade", *release, values=newer)).returncode == 0, done.stderr
+
+    other_task = newer | {"agent": SHARED["agent"] | {"command": ["true"]}}
+    assert "immutable" in helm("upgrade", *release, values=other_task).stderr
+    kubectl("delete", "job", "demo-exitgate-agent", "-n", "life")
+    assert (done := helm("upgrade", *release, values=other_task)).returncode == 0, done.stderr
+
+    subprocess.run(["helm", "uninstall", "demo", "--namespace", "life"], check=True)
+    left = json.loads(kubectl("get", "networkpolicies", "-n", "life", "-o", "json").stdout)["items"]
+    assert allowed(left, "Egress", agent, agent) == set()
+    assert (done := helm("install", *release, values=SHARED)).returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_the_agent_waits_for_its_gate_at_either_kind_of_address(host):
+    ipv6 = ":" in host
+    spec = pod_of(render(SHARED | {"shared": SHARED["shared"] | {"ipv6": ipv6}}), "Job")["spec"]
+    _, *script, address = spec["initContainers"][0]["command"]
+    assert {"name": "HTTPS_PROXY", "value": f"http://reports:$(EXITGATE_TOKEN)@{address}"} in (
+        spec["containers"][0]["env"]
+    )
+    with socket.socket(socket.AF_INET6 if ipv6 else socket.AF_INET) as gate:
+        try:
+            gate.bind((host, 0))
+        except OSError:
+            pytest.skip(f"there is no {host} here")
+
+        def start(**variables):
+            words = [*script, address.replace("8080", str(gate.getsockname()[1]))]
+            command = [sys.executable, *(expand(word, variables) for word in words)]
+            return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+        assert "Make the Job again" in start().communicate()[0]
+        other_kind = "127.0.0.1" if ipv6 else "::1"
+        assert "set shared.ipv6" in start(DEMO_EXITGATE_SERVICE_HOST=other_kind).communicate()[0]
+        with start(DEMO_EXITGATE_SERVICE_HOST=host) as waiting:
+            first = waiting.stdout.readline()
+            gate.listen()
+            assert (first[:7], waiting.wait(30)) == ("Waiting", 0)
 
 
 def test_the_sidecar_shape_is_accepted_where_its_lockdown_may_have_net_admin(cluster):
@@ -118,6 +185,7 @@ def test_the_agent_mounts_nothing_of_the_gates(values):
         ({"gate": {"secrets": "real"}}, "secrets"),
         (SHARED | {"shared": {"ca": CA.private_key_pem.bytes().decode()}}, "private key"),
         (SHARED | {"shared": {}}, "shared.ca"),
+        ({"mode": "shared", "shared": {"agentLabels": None}}, "agentLabels"),
     ],
 )
 def test_values_that_would_not_confine_are_refused(values, words):

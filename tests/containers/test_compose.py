@@ -1,6 +1,7 @@
 """deploy/compose as it is shipped, with the test's images, policy and network."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -24,16 +25,23 @@ def compose(world, tmp_path):
     project = shutil.copytree(ROOT / "deploy/compose", tmp_path / "compose")
     for name, text in world.policy_files.items():
         (project / "policy" / name).write_text(text)
-    (project / "secrets.env").write_text("".join(f"{name}={value}\n" for name, value in SECRETS.items()))
+    (project / "secrets.env").write_text("".join(f"{name}='{value}'\n" for name, value in SECRETS.items()))
     services = {name: {"image": GATE} for name in ("gate", "settings", "relay")}
     services["gate"]["dns"] = world.address
     services["agent"] = {"image": AGENT, "environment": [BASE_URL]}
     network = {"default": {"name": world.network, "external": True}}
     (project / "compose.override.yaml").write_text(json.dumps({"services": services, "networks": network}))
 
+    # A user's own settings may be needed to find their engine and their Compose.
+    env = dict(os.environ)
+    if env.get("OWN_NAMESPACES") and program == ["docker-compose"]:
+        proxies = {f"{kind}Proxy": "http://u:pw-1@p.test" for kind in ("all", "ftp", "http", "https")}
+        (tmp_path / "config.json").write_text(json.dumps({"proxies": {"default": proxies}}))
+        env["DOCKER_CONFIG"] = str(tmp_path)
+
     def compose(*arguments):
         command = [*program, "--project-name", world.network, *arguments]
-        done = subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(command, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True)
         assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
         return done.stdout
 
@@ -62,6 +70,9 @@ def test_the_demo_runs_and_nothing_gets_round_the_gate(compose, world):
         "sh", "-c", "grep -rl -e 'PRIVATE KEY' -e '\"seq\"' /exitgate /var /run /etc; ls /exitgate; env"
     )
     assert seen.startswith(b"ca.pem\nenv.sh\n") and not any(s.encode() in seen for s in SECRETS.values())
+    assert b"pw-1" not in seen + compose("run", "--rm", "-T", "--entrypoint=env", "agent")
+    assert b"api.shop.test" in compose("exec", "-T", "gate", "exitgate", "audit", "summary")
+    assert compose("exec", "-T", "gate", "exitgate", "approvals", "list", "--json") == b""
     assert b"intact" in compose("exec", "-T", "gate", "exitgate", "audit", "verify")
 
     with (compose.project / "policy/policy.yaml").open("a") as policy:

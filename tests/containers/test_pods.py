@@ -57,6 +57,13 @@ def test_the_sidecar_is_the_pods_only_way_out(world, tmp_path):
     assert agent("nft", "flush", "ruleset", check=False).stderr.count("not permitted")
     assert ["SHOP_TOKEN"] in [record.get("secrets") for record in records(pod)]
 
+    assert agent("sh", "-c", "id -un && git init -q && git status --short").startswith("agent")
+    assert docker("exec", pod.running["gate"], "exitgate", "approvals", "list", "--json") == ""
+    by_exec = pod.run(
+        spec["containers"][0] | {"command": ["exitgate"], "args": ["doctor", "--inside"]}, False
+    )
+    assert ". /exitgate/env.sh" in by_exec.stdout
+
     unsure = agent("exitgate", "doctor", "--inside", check=False)
     assert unsure.returncode == 1 and "--probe" in unsure.stdout
     probes = ("--probe", f"{world.address}:7000", "--probe", "127.0.0.11:53")

@@ -8,6 +8,8 @@ policyFiles: {}
 policyConfigMap: ""
 
 imagePullSecrets: []
+# On every pod of the chart's: to turn off a service mesh's injection, or to have metrics scraped.
+podAnnotations: {}
 
 gate:
   image: exitgate
@@ -26,6 +28,7 @@ agent:
   enabled: true
   image: exitgate-agent
   imagePullPolicy: IfNotPresent
+  # As in any pod, $(NAME) is replaced by that variable, and $$ by $.
   command: [exitgate-agent, --help]
   runAsUser: 1000
   env: []
@@ -42,6 +45,10 @@ shared:
   ca: ""
   # Serve a policy that has no `clients`. Then any pod that can reach the gate can use its secrets.
   trustNetwork: false
+  # Whether the cluster's Services get IPv6 addresses.
+  ipv6: false
+  # A pod with all of these is confined. Helm adds yours to this one, unless you set it to null.
+  # To reach the gate, the pod also needs exitgate/gate, with the name of the gate's Service.
   agentLabels:
     exitgate/confined: "true"
   minReplicas: 2

@@ -12,6 +12,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: gate
 {{- end }}
 
+{{/* What a pod needs in order to reach this release's gate, and no other's. */}}
+{{- define "exitgate.agentLabels" -}}
+{{- merge (dict "exitgate/gate" (include "exitgate.name" .)) .Values.shared.agentLabels | toJson -}}
+{{- end }}
+
 {{- define "exitgate.pod" -}}
 automountServiceAccountToken: false
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}

@@ -14,6 +14,11 @@ data:
 {{- end }}
 {{- if and .Values.agent.enabled (or .Values.agent.client .Values.shared.trustNetwork) }}
 {{- $_ := required "the agent needs the CA: --set-file shared.ca=keys/ca.pem" .Values.shared.ca }}
+{{- $host := printf "$(%s_SERVICE_HOST)" ($name | upper | replace "-" "_") }}
+{{- $address := printf (ternary "[%s]:8080" "%s:8080" .Values.shared.ipv6) $host }}
+{{- /* A Job cannot be changed, and must not stand in the way of a new image for the gate. */}}
+{{- $job := lookup "batch/v1" "Job" .Release.Namespace (printf "%s-agent" $name) }}
+{{- $waiting := dig "spec" "template" "spec" "initContainers" list $job | first | default .Values.gate }}
 {{- $login := "" }}
 {{- if .Values.agent.client }}
 {{- $_ := required "agent.client needs agent.envSecret, which holds its token" .Values.agent.envSecret }}
@@ -29,10 +34,19 @@ spec:
   backoffLimit: 0
   template:
     metadata:
-      labels: {{- merge (include "exitgate.labels" . | fromYaml) .Values.shared.agentLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "exitgate.agentLabels" . | fromJson) (include "exitgate.labels" . | fromYaml) | toYaml | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "exitgate.pod" . | nindent 6 }}
       restartPolicy: Never
+      initContainers:
+        # The Job has one try, and is made at the same moment as the gate.
+        - name: wait
+          image: {{ quote $waiting.image }}
+          imagePullPolicy: {{ $waiting.imagePullPolicy }}
+          resources: {{ toJson .Values.agent.resources }}
+          {{- include "exitgate.unprivileged" .Values.agent.runAsUser | nindent 10 }}
+          command: [python3, -I, -c, {{ .Files.Get "files/wait.py" | quote }}, {{ quote $address }}]
       containers:
         - command: {{ toJson .Values.agent.command }}
           {{- with .Values.agent.envSecret }}
@@ -41,7 +55,7 @@ spec:
           env:
             # With no DNS, the gate is found by the variable that Kubernetes sets for its Service.
             {{- range list "HTTP_PROXY" "HTTPS_PROXY" "http_proxy" "https_proxy" }}
-            - {name: {{ . }}, value: "http://{{ $login }}$({{ $name | upper | replace "-" "_" }}_SERVICE_HOST):8080"}
+            - {name: {{ . }}, value: "http://{{ $login }}{{ $address }}"}
             {{- end }}
             {{- range $.Files.Lines "files/ca-variables" }}
             - {name: {{ . }}, value: /exitgate/ca.pem}

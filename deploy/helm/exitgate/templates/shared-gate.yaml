@@ -13,6 +13,7 @@ spec:
   template:
     metadata:
       labels: {{- include "exitgate.gateLabels" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "exitgate.pod" . | nindent 6 }}
       # Or a Service named exitgate would set EXITGATE_* variables.

@@ -1,5 +1,18 @@
 {{- if eq .Values.mode "shared" }}
-# The gate is all that an agent's pod can reach: not even the cluster's DNS. Nothing can connect to it.
+# An agent's pod can reach nothing, not even the cluster's DNS, and nothing can connect to it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "exitgate.name" . }}-confined
+  labels: {{- include "exitgate.labels" . | nindent 4 }}
+  # Or uninstalling the gate would set its agents free.
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  podSelector:
+    matchLabels: {{ toJson .Values.shared.agentLabels }}
+  policyTypes: [Ingress, Egress]
+---
+# Except its gate.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -7,8 +20,8 @@ metadata:
   labels: {{- include "exitgate.labels" . | nindent 4 }}
 spec:
   podSelector:
-    matchLabels: {{ toJson .Values.shared.agentLabels }}
-  policyTypes: [Ingress, Egress]
+    matchLabels: {{ include "exitgate.agentLabels" . }}
+  policyTypes: [Egress]
   egress:
     - to:
         - podSelector:
@@ -27,7 +40,7 @@ spec:
   ingress:
     - from:
         - podSelector:
-            matchLabels: {{ toJson .Values.shared.agentLabels }}
+            matchLabels: {{ include "exitgate.agentLabels" . }}
       ports: [{protocol: TCP, port: 8080}]
     - ports: [{protocol: TCP, port: 9090}]
 {{- end }}

@@ -12,6 +12,7 @@ spec:
   template:
     metadata:
       labels: {{- include "exitgate.labels" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "exitgate.pod" . | nindent 6 }}
       enableServiceLinks: false
