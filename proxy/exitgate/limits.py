@@ -6,7 +6,8 @@ from exitgate.reasons import Reason, Refusal
 
 HEAD_BYTES = 64 * 1024
 BUFFERED_BODY_BYTES = 1024 * 1024
-MODEL_BODY_BYTES = 32 * 1024 * 1024
+LARGE_BODY_BYTES = 32 * 1024 * 1024
+"""For a model's request, and for a body that is hashed for an AWS signature."""
 WEBSOCKET_MESSAGE_BYTES = 16 * 1024 * 1024
 HELD_REQUESTS = 256
 """How many of a client's requests may wait for a person."""

@@ -8,7 +8,6 @@ import fcntl
 import hmac
 import os
 import stat
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from exitgate.errors import StartError
+from exitgate.terminal import tell
 
 VERSION = 1
 AUDIT_NAME = "audit.jsonl"
@@ -167,7 +167,7 @@ class State:
         if ours and (self._is_new() or (open_to_others and self._version_path.exists())):
             self.directory.chmod(0o700)
             if open_to_others:
-                print(f"exitgate: others could write to {self.directory}; it is now 0700", file=sys.stderr)
+                tell(f"others could write to {self.directory}; it is now 0700")
         elif open_to_others or _foreign(status):
             raise StartError(
                 f"other users can write to the state directory {self.directory}, and so could replace its "

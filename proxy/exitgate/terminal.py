@@ -1,6 +1,8 @@
-"""Hostile text on a terminal: it cannot move the cursor, start a line, reorder itself or hide."""
+"""Text for a terminal. Hostile text cannot move the cursor, start a line, reorder itself or hide."""
 
 import re
+import sys
+from contextlib import suppress
 
 # Unicode counts these as letters, marks or symbols, though they draw nothing: fillers, joiners,
 # variation selectors and the blank Braille cell.
@@ -18,3 +20,13 @@ def inert(text: str) -> str:
 
 def _visible(text: str) -> bool:
     return text.isprintable() and not _BLANK.search(text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tell(news: str) -> None:
+    """On standard error. Losing that must not stop a gate."""
+    with suppress(OSError):
+        print(f"exitgate: {news}", file=sys.stderr)

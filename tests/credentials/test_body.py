@@ -28,7 +28,7 @@ def post(open_keyring):
 
     def post_(fields, body, allowed=("T", "U"), others=False, charset="utf-8"):
         guarded = list(keyring.specs.values())
-        assert wants_body(frozenset(allowed), guarded, fields)
+        assert wants_body(guarded, fields)
         planned = plan_body(
             keyring,
             expand(body).encode(charset),
@@ -128,8 +128,8 @@ def test_a_strangers_credential_is_found_beside_a_placeholder_and_in_utf_16(post
 
 def test_a_body_is_not_wanted_without_a_place_in_it_or_in_a_type_that_is_not_read():
     plain, in_body = SecretSpec("T", EnvSource("T")), SecretSpec("T", EnvSource("T"), PLACES)
-    assert not wants_body(frozenset("T"), [plain], JSON)
-    assert not wants_body(frozenset("T"), [in_body], [(b"content-type", b"image/png")])
+    assert not wants_body([plain], JSON)
+    assert not wants_body([in_body], [(b"content-type", b"image/png")])
 
 
 texts = st.text('a"\\{}[],: é', max_size=4)

@@ -51,5 +51,5 @@ def test_the_manual_names_the_flags_that_there_are():
     manual = "".join(page.read_text() for page in PAGES)
     named = set(re.findall(r"--[a-z][a-z-]+", manual))
     assert real - named - {"--policy", "--output"} == set()
-    ours = " ".join(re.findall(r"exitgate(?:-agent)? (?:(?! -- )[^`\n])*", manual))
+    ours = " ".join(re.findall(r"(?m)(?:^|`)exitgate(?:-agent)? (?:(?! -- )[^`$\n])*", manual))
     assert set(re.findall(r"--[a-z][a-z-]+", ours)) - real == set()

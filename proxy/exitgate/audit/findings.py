@@ -62,7 +62,3 @@ class Report:
 
 def span(first: int, last: int) -> str:
     return f"record {first}" if first == last else f"records {first} to {last}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

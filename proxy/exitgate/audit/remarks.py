@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from exitgate.audit.findings import Chain, count
+from exitgate.audit.findings import Chain
 from exitgate.audit.heads import Head
 from exitgate.audit.scan import Scan
+from exitgate.terminal import count
 
 
 def unproved(

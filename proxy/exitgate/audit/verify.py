@@ -9,7 +9,7 @@ from pathlib import Path
 
 from exitgate.audit import remarks
 from exitgate.audit.chains import RETIRED_HINT, ChainCheck
-from exitgate.audit.findings import Chain, Finding, Report, count
+from exitgate.audit.findings import Chain, Finding, Report
 from exitgate.audit.heads import Head, read_heads
 from exitgate.audit.records import timestamp
 from exitgate.audit.rotated import original, rotated_files
@@ -17,7 +17,7 @@ from exitgate.audit.scan import MAX_FINDINGS, Scan
 from exitgate.audit.seals import keys_of
 from exitgate.errors import UserError
 from exitgate.state import State
-from exitgate.terminal import inert
+from exitgate.terminal import count, inert
 
 STDIN = Path("-")
 type Progress = Callable[[int, int], None]

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from exitgate.audit.findings import Finding, Report, count
+from exitgate.audit.findings import Finding, Report
+from exitgate.terminal import count
 
 _SHOWN = 10
 _STATUS = {"intact": "stopped", "open": "without a stop"}

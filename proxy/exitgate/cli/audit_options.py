@@ -16,7 +16,6 @@ from exitgate.state import AUDIT_NAME
 
 type Command = Callable[..., Any]
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 as_csv = click.option(
     "--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet."
 )

@@ -10,8 +10,8 @@ import click
 from exitgate.review.filters import Filter
 from exitgate.review.logs import Logs
 from exitgate.review.reader import LogReader
-from exitgate.review.wording import count, size
-from exitgate.terminal import inert
+from exitgate.review.wording import size
+from exitgate.terminal import count, inert
 
 QUIET_SECONDS = 1
 LINE_SECONDS = 3

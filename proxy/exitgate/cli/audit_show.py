@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 import click
 
-from exitgate.cli import audit_options
+from exitgate.cli import audit_options, options
 from exitgate.cli.audit_options import Source
 from exitgate.cli.audit_reading import reader_of, reading, say
 from exitgate.review.exchanges import Exchange, exchanges
@@ -22,7 +22,7 @@ from exitgate.review.tables import csv_writer
 @click.command()
 @audit_options.filters
 @click.option("-f", "--follow", "live", is_flag=True, help="Go on with new requests, across rotations.")
-@audit_options.as_json
+@options.as_json
 @audit_options.as_csv
 @audit_options.source
 def show(source: Source, wanted: Filter, live: bool, as_json: bool, as_csv: bool) -> None:

@@ -7,7 +7,7 @@ from itertools import batched
 
 import click
 
-from exitgate.cli import audit_options
+from exitgate.cli import audit_options, options
 from exitgate.cli.audit_options import Source
 from exitgate.cli.audit_reading import reader_of, reading, say
 from exitgate.review import sql as queries
@@ -20,7 +20,7 @@ _ALIGNED_TOGETHER = 10_000
 
 @click.command()
 @click.argument("query")
-@audit_options.as_json
+@options.as_json
 @audit_options.as_csv
 @audit_options.source
 def sql(query: str, source: Source, as_json: bool, as_csv: bool) -> None:

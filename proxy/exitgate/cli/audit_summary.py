@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from exitgate.audit.records import timestamp
-from exitgate.cli import audit_options
+from exitgate.cli import audit_options, options
 from exitgate.cli.audit_options import Source
 from exitgate.cli.audit_reading import reader_of, reading
 from exitgate.policy.load import load_policy
@@ -22,7 +22,7 @@ from exitgate.review.summary_text import summary_lines
 @audit_options.filters
 @audit_options.top
 @audit_options.policy
-@audit_options.as_json
+@options.as_json
 @audit_options.source
 def summary(source: Source, wanted: Filter, top: int, policy_file: Path | None, as_json: bool) -> None:
     """Say which secrets went where, and what was denied.

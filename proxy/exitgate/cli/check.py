@@ -9,8 +9,7 @@ from exitgate.cli import options
 from exitgate.policy.load import PolicyError, load_policy
 from exitgate.policy.risks import warnings
 from exitgate.policy.run_tests import failures
-from exitgate.review.wording import count
-from exitgate.terminal import inert
+from exitgate.terminal import count, inert
 
 
 @click.command()

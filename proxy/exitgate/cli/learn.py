@@ -19,8 +19,7 @@ from exitgate.review.learning.learn import Lesson
 from exitgate.review.learning.learn import learn as learn_from
 from exitgate.review.learning.seen import Seen
 from exitgate.review.reader import LogReader
-from exitgate.review.wording import count
-from exitgate.terminal import inert
+from exitgate.terminal import count, inert
 
 _SHOWN = 3
 

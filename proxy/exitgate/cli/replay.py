@@ -14,7 +14,7 @@ from exitgate.review.exchanges import exchanges
 from exitgate.review.reader import LogReader
 from exitgate.review.replay import judge
 from exitgate.review.replay_report import Report
-from exitgate.review.wording import count
+from exitgate.terminal import count
 
 
 @click.command()

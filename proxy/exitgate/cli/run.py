@@ -116,7 +116,7 @@ def run(
     from exitgate.policy.route import Route
     from exitgate.review.tally import Tally
     from exitgate.sandbox.launch import Launch
-    from exitgate.sandbox.plan import Wishes
+    from exitgate.sandbox.wishes import Wishes
     from exitgate.state import State
     from exitgate.terminal import inert
 

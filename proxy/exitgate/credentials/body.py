@@ -35,7 +35,7 @@ class BodyPlan:
         return splice(self._body, self._slots, values)
 
 
-def wants_body(allowed: frozenset[str], guarded: Sequence[SecretSpec], fields: Fields) -> bool:
+def wants_body(guarded: Sequence[SecretSpec], fields: Fields) -> bool:
     """Whatever is allowed: a request that may have no secret can still carry a stranger's."""
     return bool(_field_names(guarded)) and body_kind(fields) != "other"
 

@@ -6,7 +6,6 @@ idle gate asks nothing. A value's life is on the wall clock, which goes on while
 A thread cannot be stopped, so a fetch that overruns is given up: it has failed, whatever it gives later.
 """
 
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -18,7 +17,7 @@ from exitgate import faults
 from exitgate.credentials import fetchers, sources
 from exitgate.credentials.sources import Secret, Unusable
 from exitgate.policy.secrets import SlowSource
-from exitgate.terminal import inert
+from exitgate.terminal import inert, tell
 
 DEFAULT_TTL = 300
 WAIT_SECONDS = 45
@@ -131,9 +130,7 @@ class Lease:
 
     def _fail(self, problem: str) -> None:
         if self.held and (problem != self._problem or not self.failing):
-            with suppress(OSError):
-                what = inert(f"{sources.describe(self._source)} {problem}")
-                print(f"exitgate: a secret was not refreshed: {what}.", file=sys.stderr)
+            tell(inert(f"a secret was not refreshed: {sources.describe(self._source)} {problem}."))
         self._problem = problem
         self._pause = min(2 * self._pause or 1, _MAX_PAUSE_SECONDS)
         self._retry_at = time() + self._pause

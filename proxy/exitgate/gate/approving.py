@@ -1,7 +1,6 @@
 """The stage that holds a request for a person. Nothing of it is looked up or sent before they say yes."""
 
 import asyncio
-import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Hashable
@@ -21,7 +20,7 @@ from exitgate.gate.presenting import present
 from exitgate.gate.setup import Setup
 from exitgate.limits import HELD_REQUESTS
 from exitgate.reasons import Reason, Refusal
-from exitgate.terminal import inert
+from exitgate.terminal import inert, tell
 
 
 class Approver:
@@ -40,7 +39,7 @@ class Approver:
     async def listening(self) -> AsyncIterator[None]:
         """A policy that gains its first `ask` rule later gets the socket with its first held request."""
         if any(service.ask for service in self._setup.policy.services.values()) and (cause := self._listen()):
-            _tell(f"`exitgate approvals` cannot reach this gate: {inert(str(self._directory))}: {cause}")
+            tell(f"`exitgate approvals` cannot reach this gate: {inert(str(self._directory))}: {cause}")
         try:
             yield
         finally:
@@ -122,7 +121,7 @@ class Approver:
         self._likenesses[held.id] = like
         try:
             if not self._desk.attended:
-                _tell(f"waiting for a person: {view.headline(held)}; see `exitgate approvals show {held.id}`")
+                tell(f"waiting for a person: {view.headline(held)}; see `exitgate approvals show {held.id}`")
             with suppress(TimeoutError):
                 await asyncio.wait_for(settled.wait(), self._timeout)
         finally:
@@ -147,8 +146,3 @@ def _record(held: Held, answer: Answer | None) -> ApprovalRecord:
         "waited_ms": round(max(0, time.time() - held.since) * 1000, 1),
         "body_sha256": held.body_sha256,
     }
-
-
-def _tell(line: str) -> None:
-    with suppress(OSError):
-        print(f"exitgate: {line}", file=sys.stderr)

@@ -1,13 +1,13 @@
 """A gate in a thread of its own, which loads mitmproxy while the sandboxed command is already starting."""
 
 import socket
-import sys
 import threading
 from collections.abc import Callable, Sequence
 
 from exitgate import faults
 from exitgate.errors import UserError
 from exitgate.gate.setup import Setup
+from exitgate.terminal import tell
 
 
 class BackgroundGate:
@@ -44,7 +44,7 @@ class BackgroundGate:
         except Exception as error:
             self.failed = True
             if isinstance(error, UserError):
-                print(f"exitgate: {error}", file=sys.stderr)
+                tell(str(error))
             else:
                 faults.report(error)
             for sock in (*self._proxy, *self._captured):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from exitgate.engine.flow import Flow
 from exitgate.engine.messages import declared_length
-from exitgate.limits import BUFFERED_BODY_BYTES, MODEL_BODY_BYTES
+from exitgate.limits import BUFFERED_BODY_BYTES, LARGE_BODY_BYTES
 from exitgate.policy.decide import Decision, Request, decide
 from exitgate.policy.operations import Operation, Protocol
 from exitgate.policy.policy import Policy
@@ -53,7 +53,7 @@ async def _body(protocol: Protocol, flow: Flow, request: Request) -> bytes:
     assert flow.request
     if protocol == "git":
         return await flow.read_start(BUFFERED_BODY_BYTES) if git.needs_body(request.path) else b""
-    limit = MODEL_BODY_BYTES if protocol == "model" else BUFFERED_BODY_BYTES
+    limit = LARGE_BODY_BYTES if protocol == "model" else BUFFERED_BODY_BYTES
     if (declared_length(flow.request.headers.fields) or 0) > limit or (
         body := await flow.read_body(limit)
     ) is None:

@@ -1,8 +1,6 @@
 """Putting a changed policy in force. Whatever is wrong with the new one, the last good one stays."""
 
 import asyncio
-import sys
-from contextlib import suppress
 
 from exitgate import faults
 from exitgate.audit.records import PolicyRecord
@@ -13,6 +11,7 @@ from exitgate.gate.setup import Setup
 from exitgate.gate.watcher import Fingerprint, being_written, changed_since, fingerprint
 from exitgate.policy.policy import Policy
 from exitgate.policy.problems import PolicyError
+from exitgate.terminal import tell
 
 POLL_SECONDS = 0.3
 
@@ -99,5 +98,4 @@ class Reloader:
             if error
             else f"loaded the policy {new.hash[:12]}"
         )
-        with suppress(OSError):
-            print(f"exitgate: {news}", file=sys.stderr)
+        tell(news)

@@ -1,7 +1,6 @@
 """A gate's chain: begun with `start`, sealed every few seconds, and ended with `stop`."""
 
 import asyncio
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,6 +10,7 @@ from exitgate.audit.seals import Signer
 from exitgate.audit.writer import AuditLog, AuditUnavailable
 from exitgate.errors import StartError
 from exitgate.state import State
+from exitgate.terminal import tell
 
 
 @contextmanager
@@ -31,14 +31,14 @@ def sealed_chain(audit: AuditLog, state: State, start: StartRecord) -> Iterator[
         try:
             audit.stop()
         except AuditUnavailable as error:
-            _say(f"{error}. It has no stop record.")
+            tell(f"{error}. It has no stop record.")
 
 
 def _head(audit: AuditLog, state: State) -> HeadFile | None:
     try:
         return HeadFile(state.directory, audit.chain, audit.destination)
     except OSError as error:
-        _say(
+        tell(
             f"cannot write to {state.directory}: {error.strerror}. The log is sealed, but `audit verify` "
             "will not be able to tell a cut end from a crash."
         )
@@ -53,10 +53,4 @@ async def _keep_sealing(audit: AuditLog) -> None:
             audit.seal()
         if audit.failure != told:
             told = audit.failure
-            _say(f"{told}. Requests are refused until it can." if told else "the audit log is written again.")
-
-
-def _say(text: str) -> None:
-    # Standard error may be on the same full disk.
-    with suppress(OSError):
-        print(f"exitgate: {text}", file=sys.stderr)
+            tell(f"{told}. Requests are refused until it can." if told else "the audit log is written again.")

@@ -76,7 +76,7 @@ async def plan(policy: Policy, keyring: Keyring, flow: Flow, request: Request, d
         guarded_headers=decision.guarded_headers,
         **rules,
     )
-    wants_body = body.wants_body(decision.secrets, decision.guarded, fields)
+    wants_body = body.wants_body(decision.guarded, fields)
     in_body = await _plan_body(keyring, flow, fields, rules) if wants_body else None
     if signed and in_body and in_body.secrets:
         why = f"A request that the gate signs cannot also carry {', '.join(in_body.secrets)} in its body."

@@ -8,7 +8,7 @@ from exitgate.audit.records import VERSION, Record
 from exitgate.review.blocks import Block
 from exitgate.review.fields import fault
 from exitgate.review.logs import Logs
-from exitgate.review.wording import count
+from exitgate.terminal import count
 
 MAX_REPORTS = 20
 # Quotes inside JSON strings are escaped, so text from a request cannot hold this.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from exitgate.audit.records import Record
 from exitgate.review.findings import Findings
 from exitgate.review.replay import Outcome
-from exitgate.review.wording import count, url, word
-from exitgate.terminal import inert
+from exitgate.review.wording import url, word
+from exitgate.terminal import count, inert
 
 MAX_GROUPS = 200
 SHOWN = 10

@@ -9,7 +9,8 @@ from exitgate.review.phrases import place
 from exitgate.review.store import Row
 from exitgate.review.summary import Summary
 from exitgate.review.tables import aligned
-from exitgate.review.wording import count, moment, size, url, word
+from exitgate.review.wording import moment, size, url, word
+from exitgate.terminal import count
 
 type _Cells = Callable[[Row], Sequence[str]]
 

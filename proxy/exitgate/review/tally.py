@@ -6,8 +6,8 @@ Memory is bounded whatever the sandbox sends. Totals are exact, and all text is 
 from collections import Counter, OrderedDict, defaultdict
 
 from exitgate.audit.records import Record, forwarded
-from exitgate.review.wording import count, origin, url, word, words
-from exitgate.terminal import inert
+from exitgate.review.wording import origin, url, word, words
+from exitgate.terminal import count, inert
 
 SHOWN = 5
 MAX_GROUPS = 500

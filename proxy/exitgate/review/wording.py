@@ -58,7 +58,3 @@ def duration(milliseconds: object) -> str:
     if not isinstance(milliseconds, int | float) or not 0 <= milliseconds < 10**18:
         return word(milliseconds)
     return f"{milliseconds:.0f}ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f}s"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -1,9 +1,8 @@
 """One run from start to end: the sandbox is built, the gate takes its sockets, and the command starts."""
 
 import os
-import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,13 +17,15 @@ from exitgate.sandbox import bubblewrap, environment, trust
 from exitgate.sandbox.capture import MAX_CAPTURED, Capture
 from exitgate.sandbox.git_logins import git_logins
 from exitgate.sandbox.layout import Layout
-from exitgate.sandbox.plan import Guarded, Wishes, plan
+from exitgate.sandbox.plan import plan
 from exitgate.sandbox.prompt import Prompt
+from exitgate.sandbox.protect import Guarded
 from exitgate.sandbox.supervise import Job, Supervisor, catch_signals
 from exitgate.sandbox.terminal import Terminal
 from exitgate.sandbox.watch import Watch
+from exitgate.sandbox.wishes import Wishes
 from exitgate.state import State
-from exitgate.terminal import inert
+from exitgate.terminal import inert, tell
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,10 +92,9 @@ class Launch:
     def _capture(self) -> Capture:
         capture = Capture.plan(self.policy.ports, self.policy.loopback_targets)
         if capture.left_out:
-            print(
-                f"exitgate: the policy names more than {MAX_CAPTURED} ports. The highest {capture.left_out} "
-                "are open only to clients that use the proxy variables.",
-                file=sys.stderr,
+            tell(
+                f"the policy names more than {MAX_CAPTURED} ports. The highest {capture.left_out} "
+                "are open only to clients that use the proxy variables."
             )
         return capture
 
@@ -126,10 +126,9 @@ def _warn_of_rotation(layout: Layout, secret_files: Sequence[Path]) -> None:
     """Ending the sandbox takes a moment, and reading a secret takes less."""
     for file in secret_files:
         if layout.visible((real := file.resolve()).parent):
-            print(
-                f"exitgate: {inert(str(real))} is hidden, but a file that replaced it would not be. "
-                "Before you rotate it, move it out of the sandbox's directories, or --hide its own.",
-                file=sys.stderr,
+            tell(
+                f"{inert(str(real))} is hidden, but a file that replaced it would not be. "
+                "Before you rotate it, move it out of the sandbox's directories, or --hide its own."
             )
 
 
@@ -144,9 +143,8 @@ def _report(watch: Watch) -> None:
             "the sandbox was ended because of that. To replace such a file during a run, keep it outside "
             "every mount, or name its directory with --ro (a policy) or --hide (a secret or a log)."
         )
-    with suppress(OSError):
-        for line in lines:
-            print(f"exitgate: {line}", file=sys.stderr)
+    for line in lines:
+        tell(line)
 
 
 def _secret_finder(keyring: Keyring, client: str | None) -> environment.SecretIn:

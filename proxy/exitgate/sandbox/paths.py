@@ -102,3 +102,7 @@ def host_program(name: str, writable: Callable[[Path], bool]) -> Path | None:
         if (found := shutil.which(name, path=directory)) and not any(map(writable, trace(Path(found)).steps)):
             return Path(found)
     return None
+
+
+def users_home() -> Path:
+    return Path(os.path.expanduser("~"))  # noqa: PTH111 (Path's raises for a user without an account)

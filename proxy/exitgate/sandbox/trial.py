@@ -12,7 +12,9 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from exitgate.errors import StartError
 from exitgate.sandbox import bubblewrap
 from exitgate.sandbox.capture import Capture
-from exitgate.sandbox.plan import Guarded, Wishes, plan
+from exitgate.sandbox.plan import plan
+from exitgate.sandbox.protect import Guarded
+from exitgate.sandbox.wishes import Wishes
 
 _SECONDS = 20
 _PROBE = """

@@ -12,10 +12,10 @@ from exitgate.policy.entries import HostEntry
 from exitgate.policy.hosts import Target
 from exitgate.policy.policy import Policy, Service
 from exitgate.policy.secrets import Injection
-from exitgate.review import wording
 from exitgate.review.learning.homes import Home, allows_all, is_wide
 from exitgate.review.learning.source import Part, Source
 from exitgate.review.learning.writing import Noted, Value, block, comment
+from exitgate.terminal import count
 
 type Learnt = Mapping[Home, Mapping[str, int]]
 type Mover = Callable[[str], str]
@@ -83,7 +83,7 @@ class Draft:
             fields["secrets"] = sorted(home.secrets)
         if home.parent:
             fields |= self._inherited(self._policy.services[home.parent], home, move)
-        note = f"Learnt from {wording.count(sum(rules.values()), 'request')}"
+        note = f"Learnt from {count(sum(rules.values()), 'request')}"
         return Noted(
             fields | {"allow": _counted(rules)}, note + (f", beside {home.parent}." if home.parent else ".")
         )
@@ -142,7 +142,7 @@ class Draft:
 
 
 def _counted(rules: Mapping[str, int]) -> list[Value]:
-    return [Noted(text, wording.count(n, "request") if n else "for a test") for text, n in rules.items()]
+    return [Noted(text, count(n, "request") if n else "for a test") for text, n in rules.items()]
 
 
 def _section(root: Part, name: str) -> dict[str, Part]:

@@ -21,7 +21,7 @@ from exitgate.review.summary import summarise
 from exitgate.review.web.integrity import Integrity
 from exitgate.review.web.listing import sample
 from exitgate.review.web.timeline import timeline
-from exitgate.terminal import inert
+from exitgate.terminal import count, inert
 
 TOP = 8
 _HOST_SHOWN = 36
@@ -92,7 +92,9 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(phrases=phrases, wording=wording, forwarded=forwarded, version=__version__)
+    environment.globals.update(
+        phrases=phrases, wording=wording, count=count, forwarded=forwarded, version=__version__
+    )
     environment.filters.update(
         n="{:,}".format,
         when=lambda time: wording.moment(time).replace("T", " ").removesuffix("Z"),
