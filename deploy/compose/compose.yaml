@@ -20,6 +20,8 @@ services:
     env_file: secrets.env
     restart: unless-stopped
     stop_grace_period: 30s
+    # For `exitgate audit`, and for a secret's command.
+    tmpfs: ["/tmp:mode=1777"]
     volumes:
       # The directory and not the file, so that a saved policy reloads.
       - ./policy:/etc/exitgate:ro

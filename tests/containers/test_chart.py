@@ -173,7 +173,12 @@ def test_the_sidecar_shape_is_accepted_where_its_lockdown_may_have_net_admin(clu
 
 @pytest.mark.parametrize("values", [{"gate": {"secret": "real"}}, SHARED])
 def test_the_agent_mounts_nothing_of_the_gates(values):
-    [agent] = pod_of(render(values), "Job")["spec"]["containers"]
+    objects = render(values)
+    [agent] = pod_of(objects, "Job")["spec"]["containers"]
+    spec = pod_of(objects, "Deployment" if values is SHARED else "Job")["spec"]
+    [gate] = [each for each in spec["initContainers"] + spec["containers"] if each["name"] == "gate"]
+    gates = {mount["mountPath"]: mount["name"] for mount in gate["volumeMounts"]}
+    assert "/tmp" in gates and not {"public", "work", "tmp"} & set(gates.values())
     assert [mount["name"] for mount in agent["volumeMounts"]] == ["public", "work", "tmp"]
 
 

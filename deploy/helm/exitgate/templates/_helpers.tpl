@@ -78,6 +78,7 @@ volumeMounts:
   # Whole directories, since a subPath would never see a change.
   - {name: policy, mountPath: /etc/exitgate, readOnly: true}
   - {name: state, mountPath: /var/lib/exitgate}
+  - {name: gate-tmp, mountPath: /tmp}
   {{- if .Values.gate.secret }}
   - {name: secrets, mountPath: /run/secrets/exitgate, readOnly: true}
   {{- end }}
@@ -87,6 +88,7 @@ volumeMounts:
 - name: policy
   configMap: {name: {{ .Values.policyConfigMap | default (printf "%s-policy" (include "exitgate.name" .)) | quote }}}
 - {name: state, emptyDir: {}}
+- {name: gate-tmp, emptyDir: {}}
 {{- with .Values.gate.secret }}
 - {name: secrets, secret: {secretName: {{ quote . }}, defaultMode: 0444}}
 {{- end }}
