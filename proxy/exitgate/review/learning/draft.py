@@ -1,11 +1,11 @@
 """The given policy's text, with the learnt rules written into it. Included files are never changed."""
 
+import itertools
 import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from itertools import count
 from pathlib import Path
 
 from exitgate.policy.entries import HostEntry
@@ -115,7 +115,7 @@ class Draft:
         for home in homes:
             words = f"{home.target.authority[-60:]} {(home.client or '')[:20]}".lower()
             stem = re.sub(r"[^a-z0-9]+", "-", words).strip("-") or "host"
-            choices = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+            choices = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
             names[home] = next(name for name in choices if name not in taken)
             taken.add(names[home])
         return names
