@@ -32,6 +32,7 @@ def fuzz(check, seconds):
 def main(seconds, *names):
     checks = {check.__name__: check for check in SEEDS}
     failed = []
+    FOUND.mkdir(exist_ok=True)
     for name in names or checks:
         print(f"== {name}", flush=True)
         if not fuzz(checks[name], int(seconds)):
