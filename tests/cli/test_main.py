@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,10 @@ def test_on_macos_run_names_the_ways_that_work(monkeypatch):
 def test_a_time_is_a_real_number_of_seconds(seconds):
     result = CliRunner().invoke(main, ["run", "--idle-timeout", seconds, "--", "true"])
     assert result.exit_code == 2 and "--idle-timeout" in result.stderr
+
+
+def test_no_temporary_directory_is_an_error_and_no_traceback(tmp_path, monkeypatch):
+    (tmp_path / "log").touch()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "none"))
+    result = CliRunner().invoke(main, ["audit", "summary", str(tmp_path / "log")])
+    assert result.exit_code == 2 and "No such file or directory" in result.stderr

@@ -196,3 +196,11 @@ def test_the_agent_mounts_nothing_of_the_gates(values):
 def test_values_that_would_not_confine_are_refused(values, words):
     done = helm("template", "demo", CHART, "--kube-version", "1.29.0", values=values)
     assert done.returncode and words in done.stderr
+
+
+def test_a_shared_gate_requests_the_cpu_at_which_it_is_scaled():
+    def requests(values):
+        return pod_of(render(SHARED | values), "Deployment")["spec"]["containers"][0]["resources"]["requests"]
+
+    assert requests({}) == {"cpu": "500m", "memory": "128Mi"}
+    assert requests({"gate": {"resources": {"requests": {"cpu": "1"}}}})["cpu"] == "1"

@@ -19,8 +19,9 @@ gate:
   # More flags for `exitgate serve`, and variables.
   args: []
   env: []
+  # Unless you name one, the request for CPU is 100m, or under `shared` its targetCpu.
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {memory: 128Mi}
     limits: {memory: 512Mi}
 
 # The agent's Job. Under `shared` it is optional: any pod with shared.agentLabels is confined.

@@ -7,6 +7,7 @@ import click
 from exitgate import __version__
 from exitgate.cli.lazy import LazyGroup
 from exitgate.errors import StartError, UserError
+from exitgate.terminal import inert, tell
 
 COMMANDS = (
     "run",
@@ -33,6 +34,11 @@ class Commands(LazyGroup):
         except UserError as error:
             click.echo(f"exitgate: {error}" if isinstance(error, StartError) else str(error), err=True)
             ctx.exit(125 if isinstance(error, StartError) and ctx.invoked_subcommand == "run" else 2)
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:  # Such as no temporary directory, on a read-only root.
+            tell(inert(str(error)))
+            ctx.exit(125 if ctx.invoked_subcommand == "run" else 2)
 
 
 @click.group(

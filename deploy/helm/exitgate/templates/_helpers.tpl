@@ -40,7 +40,8 @@ securityContext:
 {{- define "exitgate.gateImage" -}}
 image: {{ .Values.gate.image | quote }}
 imagePullPolicy: {{ .Values.gate.imagePullPolicy }}
-resources: {{ toJson .Values.gate.resources }}
+{{- $cpu := ternary .Values.shared.targetCpu "100m" (eq .Values.mode "shared") }}
+resources: {{ merge (deepCopy .Values.gate.resources) (dict "requests" (dict "cpu" $cpu)) | toJson }}
 {{- end }}
 
 {{- define "exitgate.gate" -}}
