@@ -8,58 +8,49 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from bench._proxies import loads, tools
-from bench._proxies.loads import LOADS, Done
+from bench._proxies.loads import LOADS, Load
 from bench._proxies.namespace import run_isolated
 from bench._proxies.origin import origin
 from bench._proxies.peers import DIRECT, GATE, LARGE_GATE, PEERS, SQUID, SRT, Peer
-from bench._proxies.process import Server, Wrong
-from bench._proxies.report import TARGETS, Sample, Samples, memory_table, table, verdicts
+from bench._proxies.process import Wrong
+from bench._proxies.report import Sample, Samples, memory_table, table, verdicts
 
 _GATES = (GATE, LARGE_GATE)
 _FETCH = {SQUID: tools.get_squid, SRT: tools.get_srt}
-_PARTS = [*LOADS, "start", "memory"]
+_PARTS = [*LOADS, "memory"]
 _QUICK = {"peers": [name for name in PEERS if name != LARGE_GATE], "loads": ["kept", "new", "binary"]}
 
 
-def sample(run: Callable[[], Done], server: Server | None) -> Sample:
+def sample(load: Load, peer: Peer) -> Sample:
+    server = peer.server
     if server:
         server.forget_peak()
     clock = server.cpu_seconds if server else float
     cpu, began = clock(), time.perf_counter()
-    done = run()
+    done = load.run(peer)
     wall = time.perf_counter() - began
     time.sleep(0.05)  # Closing connections is part of their cost.
     peak = server.peak_bytes() if server else 0
     return Sample(wall / done.amount, (clock() - cpu) / done.amount, peak, done.waits or [])
 
 
-def _takes_part(name: str, load: str) -> bool:
-    if name == LARGE_GATE:
-        return any((target.peer, target.load) == (name, load) for target in TARGETS)
-    return load != "start" or name in (GATE, SRT)
-
-
-def in_turns(load: str, peers: Mapping[str, Peer], rounds: int) -> Samples:
+def in_turns(load: Load, peers: Mapping[str, Peer], rounds: int) -> Samples:
     """After a round to warm up. Each round begins with the next peer, so that none is always first."""
-    names = [name for name in peers if _takes_part(name, load)]
+    names = [name for name in peers if name in load.peers]
     samples: Samples = {name: [] for name in names}
-    for turn in range((rounds + 1) * len(names)):
+    for turn in range((rounds * load.repeats + 1) * len(names)):
         name = names[(turn + turn // len(names)) % len(names)]
-        peer = peers[name]
         try:
-            if load == "start":
-                samples[name].append(sample(partial(loads.start, name, peer), None))
-            else:
-                samples[name].append(sample(partial(LOADS[load].run, peer), peer.server))
+            samples[name].append(sample(load, peers[name]))
         except Wrong as wrong:
-            raise Wrong(f"{name}, in the load {load!r}: {wrong}") from None
-        loads.tidy(peer)
+            raise Wrong(f"{name}, in {load.title!r}: {wrong}") from None
+        loads.tidy(peers[name])
     return {name: taken[1:] for name, taken in samples.items()}
 
 
@@ -73,7 +64,7 @@ def started(names: list[str], directory: Path, origin_ca: Path) -> Iterator[dict
                 peer = running.enter_context(PEERS[name](home, port, origin_ca))
                 if not loads.masks(peer) and name in _GATES:
                     raise Wrong("it did not mask an echo of the secret")
-                peers[name] = peer
+                peers[name] = replace(peer, name=name)
             except Wrong as wrong:
                 if name in _GATES:
                     raise Wrong(f"{name}: {wrong}") from None
@@ -84,11 +75,10 @@ def started(names: list[str], directory: Path, origin_ca: Path) -> Iterator[dict
 def compare(options: argparse.Namespace, origin_ca: Path) -> dict[str, Samples]:
     results = {}
     with started(options.peers, options.inside, origin_ca) as peers:
-        for load in options.loads:
-            if load != "memory" and (samples := in_turns(load, peers, options.rounds)):
-                title, unit = (LOADS[load].title, LOADS[load].unit) if load in LOADS else ("Start", "run")
-                results[load] = samples
-                print(table(title, unit, samples), flush=True)
+        for name, load in LOADS.items():
+            if name in options.loads and (samples := in_turns(load, peers, options.rounds)):
+                results[name] = samples
+                print(table(load.title, load.unit, samples), flush=True)
     return results
 
 

@@ -11,7 +11,7 @@ from bench._proxies import content, tools
 from bench._proxies.client import latencies, while_open
 from bench._proxies.namespace import HOST
 from bench._proxies.origin import EVENTS, SECRET
-from bench._proxies.peers import BIN, GATE, SRT, Peer
+from bench._proxies.peers import BIN, GATE, LARGE_GATE, PEERS, SRT, Peer
 from bench._proxies.process import Wrong, environment, output
 
 CLIENTS = 8
@@ -32,6 +32,9 @@ class Load:
     title: str
     unit: str
     run: Callable[[Peer], Done]
+    peers: tuple[str, ...] = tuple(name for name in PEERS if name != LARGE_GATE)
+    repeats: int = 1
+    """How many rounds it has for each that is asked for."""
 
 
 def _requests(peer: Peer, *, clients: int, connections: int, requests: int, body: bytes = b"") -> Done:
@@ -118,7 +121,7 @@ def masks(peer: Peer) -> bool:
     return SECRET not in echo
 
 
-def start(name: str, peer: Peer) -> Done:
+def _start(peer: Peer) -> Done:
     """A sandbox that allows nothing, with its proxy."""
     work, settings = peer.directory / "work", peer.directory / "settings.json"
     work.mkdir(exist_ok=True)
@@ -127,7 +130,7 @@ def start(name: str, peer: Peer) -> Done:
         GATE: [BIN / "exitgate", "run", "--state", peer.directory / "run-state"],
         SRT: ["node", tools.SRT / "cli.js", "--settings", settings],
     }
-    output([*commands[name], "--", "true"], work, HOME=peer.directory)
+    output([*commands[peer.name], "--", "true"], work, HOME=peer.directory)
     return Done(1)
 
 
@@ -135,6 +138,12 @@ _NOTHING_ALLOWED = """{
     "network": {"allowedDomains": [], "deniedDomains": []},
     "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}
 }"""
+
+
+def _at_scale(unit: str, run: Callable[[Peer], Done], repeats: int) -> Load:
+    title = f"One service against 10,000 and 100 secrets, by the {unit}"
+    return Load(title, unit, run, (GATE, LARGE_GATE), repeats)
+
 
 LOADS = {
     "kept": Load(
@@ -173,4 +182,9 @@ LOADS = {
     "events": Load("An event stream", "event", _events),
     "git": Load("git clone of 20 MB", "run", _clone),
     "pip": Load(f"pip install of {len(content.PACKAGES)} wheels", "run", _install),
+    "start": Load("Starting a sandbox to run `true`", "start", _start, (GATE, SRT), 3),
+    # Many short rounds, since a tenth is less than one round differs from the next on a shared machine.
+    "kept-10k": _at_scale("request", partial(_requests, clients=2, connections=1, requests=150), 8),
+    "new-10k": _at_scale("connection", partial(_requests, clients=2, connections=20, requests=1), 8),
+    "binary-10k": _at_scale("GB", partial(_download, name="binary", version="--http1.1"), 3),
 }

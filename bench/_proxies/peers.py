@@ -32,6 +32,7 @@ class Peer:
     """What its clients send for the secret."""
     proxy: str = ""
     server: Server | None = None
+    name: str = ""
 
 
 type Start = Callable[[Path, int, Path], AbstractContextManager[Peer]]

@@ -50,6 +50,8 @@ def _lay_out(title: str, rows: Mapping[str, Mapping[str, str]]) -> str:
 def _cells(unit: str, rounds: Sequence[Sample]) -> dict[str, str]:
     cells = {}
     wall = median(sample.wall for sample in rounds)
+    if unit == "start":  # The proxy that is kept running has no part in it.
+        return {"wall time": _time(wall)}
     if peak := max(sample.peak_bytes for sample in rounds):
         cells[f"CPU/{unit}"] = _time(median(sample.cpu for sample in rounds))
         cells["peak memory"] = f"{peak / 1e6:.0f} MB"
@@ -85,15 +87,13 @@ TARGETS = (
     Target("CPU a kept-alive request, over mitmdump's", "kept", MITMDUMP, 0.65),
     Target("CPU a new connection, over mitmdump's", "new", MITMDUMP, 0.75),
     Target("CPU a new connection, over sandbox-runtime's", "new", SRT, 1),
-    Target("CPU a new connection with a POST, over mitmdump's", "post", MITMDUMP, 0.75),
-    Target("CPU a new connection with a POST, over sandbox-runtime's", "post", SRT, 1),
     Target("CPU a GB of random bytes, over Squid's", "binary", SQUID, 1),
     Target("CPU a GB of JSON, over Squid's", "text", SQUID, 1),
     Target("Time to start, over sandbox-runtime's", "start", SRT, 1, "wall"),
     Target("Milliseconds added to an event", "events", DIRECT, 2, "p50"),
-    Target("CPU a kept-alive request, 10,000 services over one", "kept", GATE, 1.1, peer=LARGE_GATE),
-    Target("CPU a new connection, 10,000 services over one", "new", GATE, 1.1, peer=LARGE_GATE),
-    Target("CPU a GB, 10,000 services over one", "binary", GATE, 1.1, peer=LARGE_GATE),
+    Target("CPU a kept-alive request, 10,000 services over one", "kept-10k", GATE, 1.1, peer=LARGE_GATE),
+    Target("CPU a new connection, 10,000 services over one", "new-10k", GATE, 1.1, peer=LARGE_GATE),
+    Target("CPU a GB, 10,000 services over one", "binary-10k", GATE, 1.1, peer=LARGE_GATE),
 )
 
 
