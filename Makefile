@@ -38,6 +38,7 @@ fuzz: install
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS)
 
 bench: install
+	@scripts/need bwrap curl git ip
 	$(BIN)/python -m bench
 
 lint: install

@@ -145,7 +145,7 @@ def _insert(table: str, kept: Collection[str], sure: str) -> str:
             {", ".join(_reading(name, 0) for name in kept)}
         FROM read_ndjson(
             ?, columns = {raw}, ignore_errors = true, hive_partitioning = false,
-            compression = 'uncompressed', maximum_object_size = {2 * MAX_LINE})"""
+            compression = 'uncompressed', maximum_object_size = {MAX_LINE + 4096})"""
 
 
 def _plain(records: Iterable[Record]) -> Iterator[bytes]:
