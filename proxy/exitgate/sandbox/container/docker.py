@@ -29,8 +29,8 @@ from exitgate.sandbox.container.channels import PIECE, Line
 from exitgate.sandbox.container.engine import Engine
 from exitgate.sandbox.container.scratch import Scratch
 from exitgate.sandbox.layout import Layout
-from exitgate.sandbox.wishes import Wishes
 from exitgate.sandbox.trust import trust_files_for_image
+from exitgate.sandbox.wishes import Wishes
 from exitgate.state import State
 
 _START_SECONDS = 60
