@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from exitgate.cli.main import main
 
-HOSTILE = "<img src=x onerror=document.title='taken'></script>'); DROP TABLE bulk; --\x1b[2J\u202e\n{{7*7}}"
+HOSTILE = "<img src=x onerror=document.title='taken'></script>'); DROP TABLE even; --\x1b[2J\u202e\n{{7*7}}"
 
 
 def text(*records):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exitgate.cli import audit_reading
+from exitgate.errors import UserError
 from exitgate.review import loading
 from exitgate.review.fields import FIELDS
 from exitgate.review.reader import LogReader
@@ -68,6 +69,19 @@ def test_line_numbers_hold_across_blocks_and_batches(tmp_path, monkeypatch, comm
     assert result.stdout.count("\n") == 601
     places = [line.split(":")[1] for line in result.stderr.splitlines()[:2]]
     assert places == [str(401 + len(blank)), str(602 + len(blank))]
+
+
+def test_a_live_store_keeps_what_came_before_an_unreadable_file(tmp_path):
+    (first := tmp_path / "a").write_bytes(lines(1) + b"junk\n")
+    (second := tmp_path / "b").mkdir()
+    with closing(Store(LogReader([first, second], len, typed=True))) as store:
+        with pytest.raises(UserError, match="Cannot read the audit log"):
+            store.refresh()
+        second.rmdir()
+        second.write_bytes(lines(2))
+        assert store.refresh()
+        assert store.rows("SELECT id FROM requests ORDER BY id") == [{"id": "1"}, {"id": "2"}]
+        assert store.reader.bad_lines == 1
 
 
 VALUES = st.sampled_from([None, 1, -1, 1.5, 1e30, 2**63, True, "1", "", "\ud800", "a\n", [], ["a"], [1], {}])

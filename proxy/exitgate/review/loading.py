@@ -7,9 +7,10 @@ other line is judged by the line reader, and loaded again.
 
 import json
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import cycle, islice
 from pathlib import Path
@@ -17,6 +18,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from exitgate.audit.records import VERSION, Record
+from exitgate.errors import UserError
 from exitgate.review import fields
 from exitgate.review.blocks import MAX_LINE, PIECE, Block
 from exitgate.review.reader import LogReader
@@ -37,11 +39,56 @@ _READINGS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class _Batch:
-    file: Path
-    blocks: list[tuple[Block, int]]
-    """Each without its data, which is in the file, and with the length of that."""
+class _Lane:
+    """A file, a table and a connection, which take one batch of blocks at a time."""
+
+    def __init__(self, database: DuckDBPyConnection, spool: Path, table: str, kept: list[str]) -> None:
+        _create(database, table, kept)
+        self._connection, self._table = database.cursor(), table
+        self._insert = _insert(table, kept, _sure(kept))
+        self._file = spool / f"{table}.jsonl"
+        self._file.touch()
+        self._blocks: list[tuple[Block, int]] = []
+        """Each without its data, which is in the file, and with the length of that."""
+
+    def fill(self, blocks: Iterable[Block]) -> bool:
+        self._blocks = []
+        # Writing over the last batch is quicker than making a file.
+        with self._file.open("r+b") as file:
+            for block in blocks:
+                length = file.write(block.data)
+                if block.data and not block.data.endswith(b"\n"):
+                    length += file.write(b"\n")
+                self._blocks.append((replace(block, data=b""), length))
+            file.truncate()
+        return bool(self._blocks)
+
+    def load(self) -> Iterator[Block]:
+        """Loads the batch, and gives what is in doubt, to be read before the next `fill`."""
+        run, table = self._connection.execute, self._table
+        rows = _take(self._connection, self._insert, self._file)
+        [(last,)] = run(f"SELECT coalesce(max(rowid), 0) FROM {table}").fetchall()
+        first = last + 1 - rows
+        # Rows are lines, in order, unless a line was blank or ran into the next.
+        if rows != sum(block.lines for block, _ in self._blocks):
+            run(f"UPDATE {table} SET sure = false WHERE rowid >= ?", [first])
+            return self._again(None)
+        query = f"SELECT rowid - $1 FROM {table} WHERE rowid >= $1 AND NOT ({_KEPT}) ORDER BY 1"
+        return self._again([row for (row,) in run(query, [first]).fetchall()])
+
+    def _again(self, doubted: list[int] | None) -> Iterator[Block]:
+        """The batch's lines with these numbers, or all of them, and its faults."""
+        first = 0
+        with self._file.open("rb") as file:
+            for block, length in self._blocks:
+                if doubted is None or block.fault:
+                    yield replace(block, data=file.read(length))
+                elif own := doubted[bisect_left(doubted, first) : bisect_left(doubted, first + block.lines)]:
+                    lines = file.read(length).split(b"\n")
+                    yield from (Block(block.file, block.line + n - first, lines[n - first]) for n in own)
+                else:
+                    file.seek(length, 1)
+                first += block.lines
 
 
 class Loader:
@@ -49,79 +96,62 @@ class Loader:
 
     def __init__(self, database: DuckDBPyConnection, spool: Path, unneeded: Collection[str]) -> None:
         """The `unneeded` fields of requests and responses are neither checked nor kept."""
-        self._database, self._spool = database, spool
+        self._database, self._judged = database, spool / "judged.jsonl"
         # An empty cell takes as much time and room as a full one, so rare records have a table of their own.
         common = [name for name in fields.FIELDS if name not in (*fields.RARE, *unneeded)]
-        self._bulk = _insert("bulk", common, _sure(common))
-        self._judged = _insert("judged", fields.FIELDS, "true")
-        for table, names in (("bulk", common), ("judged", fields.FIELDS)):
-            # Lists stay JSON, which takes far less room.
-            declared = ", ".join(f'"{n}" {fields.FIELDS[n].column.removesuffix("[]")}' for n in names)
-            database.execute(f"CREATE TABLE {table} (sure BOOLEAN, exchange UBIGINT, {declared})")
-        database.execute(f"CREATE VIEW loaded AS FROM bulk WHERE {_KEPT} UNION ALL BY NAME FROM judged")
+        # DuckDB ends each batch on one core. The other lane keeps the rest busy meanwhile.
+        self._lanes = [_Lane(database, spool, table, common) for table in ("even", "odd")]
+        _create(database, "judged", fields.FIELDS)
+        self._insert = _insert("judged", fields.FIELDS, "true")
+        database.execute(
+            f"""CREATE VIEW loaded AS
+            FROM (FROM even UNION ALL FROM odd) WHERE {_KEPT} UNION ALL BY NAME FROM judged"""
+        )
 
     def load(self, reader: LogReader) -> bool:
-        """Whether there was anything new."""
-        batches, found = self._batches(reader.logs.read()), False
-        with ThreadPoolExecutor(1) as ahead:
-            coming = ahead.submit(next, batches, None)
-            while batch := coming.result():
-                coming, found = ahead.submit(next, batches, None), True
-                self._load(batch, reader)
+        """Whether there was anything new. What came before an unreadable file is kept: it comes only once."""
+        failures: list[UserError] = []
+        blocks, found = _until_failure(reader.logs.read(), failures), False
+        loading: deque[Future[Iterator[Block]]] = deque()
+        with ThreadPoolExecutor(len(self._lanes)) as pool:
+            for lane in cycle(self._lanes):
+                if len(loading) == len(self._lanes):
+                    self._judge(loading.popleft().result(), reader)
+                if not lane.fill(islice(blocks, BLOCKS_AT_ONCE)):
+                    break
+                loading.append(pool.submit(lane.load))
+                found = True
+            for batch in loading:
+                self._judge(batch.result(), reader)
+        if failures:
+            raise failures[0]
         return found
 
-    def _batches(self, blocks: Iterator[Block]) -> Iterator[_Batch]:
-        """One file is written while the other is loaded. Writing over them is quicker than making more."""
-        for name in cycle(("even.jsonl", "odd.jsonl")):
-            batch = _Batch(self._spool / name, [])
-            batch.file.touch()
-            with batch.file.open("r+b") as file:
-                for block in islice(blocks, BLOCKS_AT_ONCE):
-                    length = file.write(block.data)
-                    if block.data and not block.data.endswith(b"\n"):
-                        length += file.write(b"\n")
-                    batch.blocks.append((replace(block, data=b""), length))
-                file.truncate()
-            if not batch.blocks:
-                return
-            yield batch
-
-    def _load(self, batch: _Batch, reader: LogReader) -> None:
-        rows = self._take(self._bulk, batch.file)
-        [(last,)] = self._database.execute("SELECT coalesce(max(rowid), 0) FROM bulk").fetchall()
-        first = last + 1 - rows
-        doubted: list[int] | None = None
-        # Rows are lines, in order, unless a line was blank or ran into the next.
-        if rows == sum(block.lines for block, _ in batch.blocks):
-            query = f"SELECT rowid - $1 FROM bulk WHERE rowid >= $1 AND NOT ({_KEPT}) ORDER BY 1"
-            doubted = [row for (row,) in self._database.execute(query, [first]).fetchall()]
-        else:
-            self._database.execute("UPDATE bulk SET sure = false WHERE rowid >= ?", [first])
-        with (judged := self._spool / "judged.jsonl").open("wb") as file:
-            for block in _again(batch, doubted):
+    def _judge(self, doubted: Iterable[Block], reader: LogReader) -> None:
+        with self._judged.open("wb") as file:
+            for block in doubted:
                 file.writelines(_plain(reader.records(block)))
-        self._take(self._judged, judged)
-
-    def _take(self, insert: str, file: Path) -> int:
-        if not file.stat().st_size:
-            return 0
-        [(rows,)] = self._database.execute(insert, [str(file)]).fetchall()
-        return int(rows)
+        _take(self._database, self._insert, self._judged)
 
 
-def _again(batch: _Batch, doubted: list[int] | None) -> Iterator[Block]:
-    """The batch's lines with these numbers, or all of them, and its faults."""
-    first = 0
-    with batch.file.open("rb") as file:
-        for block, length in batch.blocks:
-            if doubted is None or block.fault:
-                yield replace(block, data=file.read(length))
-            elif own := doubted[bisect_left(doubted, first) : bisect_left(doubted, first + block.lines)]:
-                lines = file.read(length).split(b"\n")
-                yield from (Block(block.file, block.line + n - first, lines[n - first]) for n in own)
-            else:
-                file.seek(length, 1)
-            first += block.lines
+def _until_failure(blocks: Iterator[Block], failures: list[UserError]) -> Iterator[Block]:
+    try:
+        yield from blocks
+    except UserError as error:
+        failures.append(error)
+
+
+def _create(database: DuckDBPyConnection, table: str, names: Iterable[str]) -> None:
+    # Lists stay JSON, which takes far less room.
+    declared = ", ".join(f'"{name}" {fields.FIELDS[name].column.removesuffix("[]")}' for name in names)
+    database.execute(f"CREATE TABLE {table} (sure BOOLEAN, exchange UBIGINT, {declared})")
+
+
+def _take(database: DuckDBPyConnection, insert: str, file: Path) -> int:
+    if not file.stat().st_size:
+        return 0
+    [(rows,)] = database.execute(insert, [str(file)]).fetchall()
+    return int(rows)
 
 
 def _reading(name: str, part: int) -> str:

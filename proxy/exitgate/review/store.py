@@ -74,7 +74,7 @@ def _connect(directory: Path) -> duckdb.DuckDBPyConnection:
             "python_enable_replacements": False,
             "preserve_insertion_order": True,
             "memory_limit": MEMORY,
-            "threads": min(4, (os.cpu_count() or 1) + 1),  # One more fills the gaps between batches.
+            "threads": min(4, os.cpu_count() or 1),
             "temp_directory": str(directory / "spill"),
         }
     )
