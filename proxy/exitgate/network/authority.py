@@ -8,7 +8,7 @@ from typing import Self
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from exitgate.errors import StartError
 from exitgate.network.certificates import CLOCK_SKEW, LEAF_LIFE, Key, Leaf, make_leaf
@@ -34,7 +34,6 @@ def _now() -> datetime:
 class Authority:
     def __init__(self, state: State, certificate: x509.Certificate, key: Key, clock: Clock) -> None:
         self.certificate = certificate
-        self.certificate_pem = certificate.public_bytes(Encoding.PEM)
         self._state = state
         self._key = key
         self._clock = clock
