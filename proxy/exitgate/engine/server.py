@@ -10,6 +10,7 @@ from exitgate.engine import debugging
 from exitgate.engine.exchange import Exchange
 from exitgate.engine.flow import Flow
 from exitgate.engine.hooks import Addon
+from exitgate.engine.listener import Listener
 from exitgate.engine.pool import Pool
 from exitgate.engine.stream import Stream
 from exitgate.engine.tls import ClientTls
@@ -18,7 +19,6 @@ from exitgate.limits import Limits
 from exitgate.reasons import Reason, Refusal
 
 _SWEEP_SECONDS = 0.5
-_BACKLOG = 1024
 
 
 class Server:
@@ -28,7 +28,7 @@ class Server:
         self.limits = limits
         self.tls = ClientTls()
         self._pool = Pool()
-        self._listeners: list[asyncio.Server] = []
+        self._listeners: list[Listener] = []
         self._visits: set[Visit] = set()
         self._exchanges: set[Exchange] = set()
         self._connections: Counter[str] = Counter()
@@ -38,10 +38,9 @@ class Server:
 
     async def listen(self, sock: socket.socket, *, captured: bool) -> None:
         """Serve a bound socket: as a proxy, or as whichever origin its clients take it for."""
-        create = self._loop.create_unix_server if sock.family == socket.AF_UNIX else self._loop.create_server
-        self._listeners.append(
-            await create(partial(Visit, self, captured=captured), sock=sock, backlog=_BACKLOG)
-        )
+        listener = Listener(sock, partial(Visit, self, captured=captured))
+        await listener.start()
+        self._listeners.append(listener)
 
     def admit(self, visit: Visit) -> Refusal | None:
         self._visits.add(visit)
@@ -49,9 +48,8 @@ class Server:
         most = self.limits.max_connections
         if self._connections[visit.peer] <= most:
             return None
-        if (
-            self._connections[visit.peer] > 2 * most
-        ):  # Even the refused are heard out, and that too has a limit.
+        # Even the refused are heard out, and that too has a limit.
+        if self._connections[visit.peer] > 2 * most:
             self._loop.call_soon(visit.transport.close)
         return Refusal(Reason.RATE_LIMITED, f"This client has {most} connections open (--max-connections).")
 
@@ -86,7 +84,7 @@ class Server:
     async def stop(self, grace: float, hurry: asyncio.Event | None = None) -> None:
         """Take no more connections, give those under way `grace` seconds, and end the rest."""
         for listener in self._listeners:
-            listener.close()
+            await listener.close()
         deadline = time.monotonic() + grace
         while time.monotonic() < deadline and not (hurry and hurry.is_set()):
             for visit in list(self._visits):
