@@ -119,6 +119,23 @@ def test_a_replaced_ca_file_binds_kept_connections(start_gate, origin):
     assert gate.curl("https://api.test/").status == 502
 
 
+def test_a_reload_keeps_connections_whose_trust_is_the_same(start_gate, origin):
+    services = {"api": origin.service("api.test")}
+    gate = start_gate(services)
+    assert gate.curl("https://api.test/").status == 200
+    gate.save(services | {"more": {"hosts": ["more.test"], "allow": "read"}})
+    assert (gate.curl("https://api.test/").status, origin.connections) == (200, 1)
+
+
+def test_a_ca_file_of_a_rejected_policy_is_not_trusted(start_gate, origin, tmp_path):
+    trustme.CA().cert_pem.write_to_path(ca_file := tmp_path / "trusted.pem")
+    gate = start_gate({"api": origin.service("api.test") | {"ca_file": str(ca_file)}})
+    gate.policy_file.write_text("services: [")
+    ca_file.write_bytes((gate.directory / "origin-ca.pem").read_bytes())
+    assert gate.wait_for("policy")[0]["outcome"] == "rejected"
+    assert gate.curl("https://api.test/").status == 502
+
+
 def test_a_placeholder_outlives_a_reload_and_the_earlier_value_stays_masked(start_gate, origin):
     services = {"api": origin.service("api.test", secrets=["TOKEN"])}
     gate = start_gate(services)

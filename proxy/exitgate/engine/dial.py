@@ -30,8 +30,7 @@ async def dial(destination: Destination, *, http2: bool, tunnel: bool) -> tuple[
         else:
             address = await _connect(link, destination.addresses)
         if destination.target.scheme == "https":
-            revision = destination.revision if destination.ca_file else ""
-            context = origin_context(destination.ca_file, revision, http2=http2)
+            context = origin_context(destination.roots, http2=http2)
             await _secure(link, Tls(context, destination.target.host))
     except BaseException:
         if hasattr(link, "transport"):
@@ -73,7 +72,7 @@ async def _reach_proxy(link: Link, via: Via, onward: tuple[str, int] | None) -> 
     try:
         await asyncio.get_running_loop().create_connection(lambda: link, via.proxy.host, via.proxy.port)
         if via.proxy.scheme == "https":
-            await _secure(link, Tls(origin_context(None, http2=False), via.proxy.host))
+            await _secure(link, Tls(origin_context(b"", http2=False), via.proxy.host))
         if onward:
             await _open_tunnel(link, via, spell(onward).encode())
     except OSError as error:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 from mitmproxy.http import Headers, Request, Response
@@ -20,11 +19,11 @@ class Destination:
     """Its host is sent as SNI, and is the name that the certificate must hold."""
     addresses: tuple[tuple[str, int], ...]
     """All that may be dialled, or asked of the company proxy."""
-    ca_file: Path | None
+    roots: bytes
+    """Certificates in DER that are trusted beside the system's."""
     via: Via | None
     client: str | None
-    revision: str
-    """A connection is shared only within one client and one revision, since `ca_file` may have changed."""
+    """A connection is shared only within one client."""
 
 
 class ResponseFilter(Protocol):

@@ -18,7 +18,8 @@ from exitgate.engine.link import Link
 from exitgate.engine.stream import Stream
 from exitgate.limits import POOL_SECONDS
 
-_MOST_IDLE = 128
+_MOST_SPARE = 128
+"""Idle connections to one origin, beyond one for each connected client that has used it."""
 
 
 class Speak(enum.Enum):
@@ -111,9 +112,10 @@ class Pool:
             if not origins:
                 del self._origins[key]
             idle = [origin for origin in reversed(origins) if not origin.link.streams]
+            clients = {origin.client for origin in origins if origin.client and not origin.client.gone}
             for rank, origin in enumerate(idle):
                 stale = time.monotonic() - origin.link.idle_since > POOL_SECONDS
-                if stale or origin.orphaned or rank >= _MOST_IDLE:
+                if stale or origin.orphaned or rank >= _MOST_SPARE + len(clients):
                     origin.link.close()
 
     def links(self) -> Iterator[Link]:
@@ -121,14 +123,7 @@ class Pool:
 
 
 def _key(destination: Destination, speak: Speak) -> Hashable:
-    return (
-        destination.target,
-        destination.ca_file,
-        destination.via,
-        destination.client,
-        destination.revision,
-        speak,
-    )
+    return destination.target, destination.roots, destination.via, destination.client, speak
 
 
 def _agreed_on_http2(destination: Destination, link: Link) -> bool:

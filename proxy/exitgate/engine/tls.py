@@ -9,7 +9,6 @@ import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from pathlib import Path
 from weakref import WeakKeyDictionary, WeakMethod
 
 from cryptography import x509
@@ -76,14 +75,13 @@ def _context(protocol: int, *, http2: bool) -> ssl.SSLContext:
 
 
 @lru_cache(maxsize=64)
-def origin_context(ca_file: Path | None, revision: str = "", *, http2: bool) -> ssl.SSLContext:
-    """`ca_file` is read again for each revision."""
+def origin_context(roots: bytes, *, http2: bool) -> ssl.SSLContext:
     context = _context(ssl.PROTOCOL_TLS_CLIENT, http2=http2)
     context.hostname_checks_common_name = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     context.load_verify_locations(system_roots())
-    if ca_file:
-        context.load_verify_locations(ca_file)
+    if roots:
+        context.load_verify_locations(cadata=roots)
     return context
 
 

@@ -89,9 +89,7 @@ class Gate:
         host, port = route.connect_to or (target.host, target.port)
         by_proxy = via and via.resolves(host)
         addresses = ((host, port),) if by_proxy else await self._resolver.resolve(target, route, log_lookup)
-        return Destination(
-            target, addresses, route.ca_file, via, attempt.client, attempt.snapshot.policy.hash
-        )
+        return Destination(target, addresses, route.roots, via, attempt.client)
 
     def requesttrailers(self, flow: Flow, trailers: Headers) -> Headers:
         if not well_formed(trailers.fields):

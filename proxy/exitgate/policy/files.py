@@ -16,6 +16,8 @@ class Files:
         self.named: dict[Path, None] = {}
         """Every file that was asked for, even if it could not be read."""
         self.digest = hashlib.sha256()
+        self.roots: dict[Path | None, bytes] = {}
+        """The certificates of each CA file, in DER."""
         self._problems = problems
         self._bytes = 0
         self._known: dict[tuple[int, int], SourceFile] = {}
@@ -36,11 +38,12 @@ class Files:
         path = beside(spot, text)
         if path not in self._ca_files:
             source = self.read(path, text, spot)
-            if source and not _holds_certificates(source.data):
+            self._ca_files[path] = source.path if source else path
+            self.roots[self._ca_files[path]] = roots = _certificates(source.data) if source else b""
+            if source and not roots:
                 self._problems.add(
                     spot, "this file holds no PEM certificate (BEGIN CERTIFICATE) that can be read"
                 )
-            self._ca_files[path] = source.path if source else path
         return self._ca_files[path]
 
     def _read(self, path: Path, label: str, where: Spot | str) -> SourceFile:
@@ -71,10 +74,11 @@ def expand(path: str | Path) -> Path:
     return Path(os.path.expanduser(str(path).replace("\0", "\\0")))  # noqa: PTH111 - Path's own can raise
 
 
-def _holds_certificates(data: bytes) -> bool:
+def _certificates(data: bytes) -> bytes:
     from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
 
     try:
-        return bool(x509.load_pem_x509_certificates(data))
+        return b"".join(each.public_bytes(Encoding.DER) for each in x509.load_pem_x509_certificates(data))
     except (ValueError, x509.InvalidVersion):
-        return False
+        return b""

@@ -146,7 +146,8 @@ def _route(node: Node, files: Files, problems: Problems) -> Route:
     if (text := node.text("ca_file")) is not None:
         ca_file = files.ca_file(text, node["ca_file"].spot)
     networks = {_network(text, node.at(mark), problems) for text, mark in node.texts("private")}
-    return Route(connect_to, ca_file, tuple(sorted(filter(None, networks), key=str)))
+    private = tuple(sorted(filter(None, networks), key=str))
+    return Route(connect_to, ca_file, private, files.roots.get(ca_file, b""))
 
 
 def _network(text: str, spot: Spot, problems: Problems) -> IPv4Network | IPv6Network | None:

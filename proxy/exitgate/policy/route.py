@@ -1,6 +1,6 @@
 """How the gate may reach a host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 
@@ -13,3 +13,5 @@ class Route:
     ca_file: Path | None = None
     private: tuple[IPv4Network | IPv6Network, ...] = ()
     """Non-public addresses that may be dialled. A host entry that is an IP literal adds itself."""
+    roots: bytes = field(default=b"", repr=False)
+    """What `ca_file` held when the policy was loaded, in DER."""
