@@ -9,6 +9,7 @@ import struct
 import subprocess
 import threading
 import time
+from contextlib import ExitStack
 
 import pytest
 import requests
@@ -315,6 +316,25 @@ def test_a_client_that_posts_json_keeps_its_connection_to_the_origin(gate, origi
                 == 200
             )
     assert origin.connections == 1
+
+
+def test_each_connected_client_keeps_an_origin_connection_however_few_are_spared(scripted, monkeypatch):
+    monkeypatch.setattr("exitgate.engine.pool._MOST_SPARE", 1)
+    closed, post = [], GET.replace(b"GET", b"POST")
+
+    def answer(sock):
+        for _ in range(2):
+            read_head(sock)
+            sock.sendall(OK)
+        closed.append(read_all(sock))
+
+    gate, origin = scripted(answer)
+    with ExitStack() as stack:
+        clients = [stack.enter_context(gate.tunnel("api.test:80")) for _ in range(4)]
+        assert [exchange(sock, post).status for sock in clients] == [200] * 4
+        time.sleep(1.2)  # Two sweeps.
+        assert ([exchange(sock, post).status for sock in clients], origin.connections) == ([200] * 4, 4)
+    eventually(lambda: len(closed) == 3)
 
 
 def test_bytes_after_an_answer_never_become_the_next_answer(scripted):
