@@ -48,7 +48,7 @@ FIELDS = {
 RARE = ("outcome", "previous", "by", "via", "body_sha256", "version", "seconds", "waited_ms", "report_only")
 """Those that no request, response or look-up has."""
 EVENTS = ("request", "response", "lookup", "approval", "policy", "start")
-_MARKS = ("seal", "stop")
+MARKS = ("seal", "stop")
 """Events that review takes nothing from."""
 _COMMON = {name: kind for name, kind in FIELDS.items() if name not in RARE}
 
@@ -56,7 +56,7 @@ _COMMON = {name: kind for name, kind in FIELDS.items() if name not in RARE}
 def fault(record: Record) -> str | None:
     """What keeps a record from being used, if anything does."""
     if record["event"] not in EVENTS:
-        return None if record["event"] in _MARKS else "a record whose `event` this release does not know"
+        return None if record["event"] in MARKS else "a record whose `event` this release does not know"
     checked = _COMMON if record["event"] in ("request", "response", "lookup") else FIELDS
     for name, value in record.items():
         if value is not None and (kind := checked.get(name)) and not kind.fits(value):

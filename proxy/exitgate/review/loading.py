@@ -24,7 +24,9 @@ from exitgate.review.blocks import MAX_LINE, PIECE, Block
 from exitgate.review.reader import LogReader
 
 BLOCKS_AT_ONCE = 96_000_000 // PIECE
-_KEPT = "sure AND time IS NOT NULL"
+_KEPT = "event IS NOT NULL AND time IS NOT NULL"
+_EVENT = f"ENUM {(*fields.EVENTS, *fields.MARKS)}"
+"""Every query picks its rows by this column, and compares a text far more slowly."""
 
 # Texts come without their quotes, which is much quicker, and any other value in their place comes as JSON.
 _UNQUOTED = (fields.TEXT, fields.TIME)
@@ -71,7 +73,7 @@ class _Lane:
         first = last + 1 - rows
         # Rows are lines, in order, unless a line was blank or ran into the next.
         if rows != sum(block.lines for block, _ in self._blocks):
-            run(f"UPDATE {table} SET sure = false WHERE rowid >= ?", [first])
+            run(f"UPDATE {table} SET event = NULL WHERE rowid >= ?", [first])
             return self._again(None)
         query = f"SELECT rowid - $1 FROM {table} WHERE rowid >= $1 AND NOT ({_KEPT}) ORDER BY 1"
         return self._again([row for (row,) in run(query, [first]).fetchall()])
@@ -97,12 +99,13 @@ class Loader:
     def __init__(self, database: DuckDBPyConnection, spool: Path, unneeded: Collection[str]) -> None:
         """The `unneeded` fields of requests and responses are neither checked nor kept."""
         self._database, self._judged = database, spool / "judged.jsonl"
+        names = [name for name in fields.FIELDS if name != "event"]
         # An empty cell takes as much time and room as a full one, so rare records have a table of their own.
-        common = [name for name in fields.FIELDS if name not in (*fields.RARE, *unneeded)]
+        common = [name for name in names if name not in (*fields.RARE, *unneeded)]
         # DuckDB ends each batch on one core. The other lane keeps the rest busy meanwhile.
         self._lanes = [_Lane(database, spool, table, common) for table in ("even", "odd")]
-        _create(database, "judged", fields.FIELDS)
-        self._insert = _insert("judged", fields.FIELDS, "true")
+        _create(database, "judged", names)
+        self._insert = _insert("judged", names, "true")
         database.execute(
             f"""CREATE VIEW loaded AS
             FROM (FROM even UNION ALL FROM odd) WHERE {_KEPT} UNION ALL BY NAME FROM judged"""
@@ -144,7 +147,7 @@ def _until_failure(blocks: Iterator[Block], failures: list[UserError]) -> Iterat
 def _create(database: DuckDBPyConnection, table: str, names: Iterable[str]) -> None:
     # Lists stay JSON, which takes far less room.
     declared = ", ".join(f'"{name}" {fields.FIELDS[name].column.removesuffix("[]")}' for name in names)
-    database.execute(f"CREATE TABLE {table} (sure BOOLEAN, exchange UBIGINT, {declared})")
+    database.execute(f"CREATE TABLE {table} (event {_EVENT}, exchange UBIGINT, {declared})")
 
 
 def _take(database: DuckDBPyConnection, insert: str, file: Path) -> int:
@@ -159,19 +162,20 @@ def _reading(name: str, part: int) -> str:
 
 
 def _sure(names: Iterable[str]) -> str:
-    typed = (f'("{n}" IS NULL OR {_reading(n, 1)})' for n in names if n != "event")
+    typed = (f'("{n}" IS NULL OR {_reading(n, 1)})' for n in names)
     return f"""v::VARCHAR = '{VERSION}'
         AND (event IN ('response', 'lookup', 'seal') OR event = 'request' AND verdict IN ('allow', 'deny'))
         AND {" AND ".join(typed)}"""
 
 
 def _insert(table: str, kept: Collection[str], sure: str) -> str:
-    raw = {"v": "JSON"} | {
+    """A row that is not `sure` gets no event."""
+    raw = {"v": "JSON", "event": "VARCHAR"} | {
         name: "VARCHAR" if fields.FIELDS[name] in _UNQUOTED else "JSON" for name in ("chain", "id", *kept)
     }
     return f"""
         INSERT INTO {table}
-        SELECT CASE WHEN {sure} THEN true ELSE false END, hash(chain, id),
+        SELECT CASE WHEN {sure} THEN event::{_EVENT} END, hash(chain, id),
             {", ".join(_reading(name, 0) for name in kept)}
         FROM read_ndjson(
             ?, columns = {raw}, ignore_errors = true, hive_partitioning = false,

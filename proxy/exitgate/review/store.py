@@ -103,4 +103,4 @@ def _views() -> Iterator[tuple[str, str]]:
 def _column(name: str) -> str:
     if fields.FIELDS[name] is fields.TEXTS:
         return f"""from_json(coalesce("{name}", '[]'), '["VARCHAR"]') AS "{name}\""""
-    return f'"{name}"'
+    return "event::VARCHAR AS event" if name == "event" else f'"{name}"'
