@@ -1,4 +1,4 @@
-"""Takes connections from a socket, as many at a time as are waiting.
+"""Takes connections from a socket, many at a time.
 
 uvloop takes one for each turn of the loop. A turn is long when many connections are busy, and new clients
 would wait behind one another until they gave up.
@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 _BACKLOG = 1024
+_AT_ONCE = 32
+"""Each holds a descriptor for a few turns before a limit on its client can close it."""
 
 
 class Listener:
@@ -34,7 +36,7 @@ class Listener:
     def _take_the_rest(self) -> None:
         # Either nobody is waiting, or the loop's own next attempt meets the same error and deals with it.
         with suppress(OSError):
-            for _ in range(_BACKLOG):
+            for _ in range(_AT_ONCE):
                 task = self._loop.create_task(self._join(self._sock.accept()[0]))
                 self._joining.add(task)
                 task.add_done_callback(self._joining.discard)

@@ -19,7 +19,7 @@ from exitgate.engine.stream import Stream
 from exitgate.limits import POOL_SECONDS
 
 _MOST_SPARE = 128
-"""Idle connections to one origin, beyond one for each connected client that has used it."""
+"""Idle connections to one origin, beyond one for each connected client that used one last."""
 
 
 class Speak(enum.Enum):
@@ -111,8 +111,9 @@ class Pool:
             origins[:] = [origin for origin in origins if not origin.link.gone]
             if not origins:
                 del self._origins[key]
-            idle = [origin for origin in reversed(origins) if not origin.link.streams]
             clients = {origin.client for origin in origins if origin.client and not origin.client.gone}
+            idle = [origin for origin in reversed(origins) if not origin.link.streams]
+            idle.sort(key=lambda origin: origin.client not in clients)
             for rank, origin in enumerate(idle):
                 stale = time.monotonic() - origin.link.idle_since > POOL_SECONDS
                 if stale or origin.orphaned or rank >= _MOST_SPARE + len(clients):
