@@ -187,6 +187,19 @@ def test_a_reload_ends_the_streams_that_it_no_longer_allows_and_no_others(
     assert [record["error"] is None for record in gate.wait_for("response", 2)] == [False, True]
 
 
+def test_a_stream_outlives_a_root_that_is_added_but_not_one_that_is_removed(start_gate, origin, stream):
+    gate = start_gate({"api": origin.service("api.test")})
+    ca_file, added = gate.directory / "origin-ca.pem", trustme.CA().cert_pem.bytes()
+    with stream(gate, "https://api.test/") as curl:
+        with ca_file.open("ab") as file:
+            file.write(added)
+        gate.wait_for("policy")
+        with pytest.raises(subprocess.TimeoutExpired):
+            curl.wait(1)
+        ca_file.write_bytes(added)
+        assert curl.wait(20) != 0
+
+
 def test_a_reload_ends_websockets_and_raw_tunnels(start_gate, keep):
     chat, database = keep(WebSocketOrigin(list)), keep(ScriptedOrigin(read_all))
     gate = start_gate({"chat": chat.service("api.test"), "db": database.service("db.test:5432", tcp=True)})

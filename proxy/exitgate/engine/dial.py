@@ -72,7 +72,7 @@ async def _reach_proxy(link: Link, via: Via, onward: tuple[str, int] | None) -> 
     try:
         await asyncio.get_running_loop().create_connection(lambda: link, via.proxy.host, via.proxy.port)
         if via.proxy.scheme == "https":
-            await _secure(link, Tls(origin_context(b"", http2=False), via.proxy.host))
+            await _secure(link, Tls(origin_context(frozenset(), http2=False), via.proxy.host))
         if onward:
             await _open_tunnel(link, via, spell(onward).encode())
     except OSError as error:

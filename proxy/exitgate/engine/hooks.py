@@ -19,7 +19,7 @@ class Destination:
     """Its host is sent as SNI, and is the name that the certificate must hold."""
     addresses: tuple[tuple[str, int], ...]
     """All that may be dialled, or asked of the company proxy."""
-    roots: bytes
+    roots: frozenset[bytes]
     """Certificates in DER that are trusted beside the system's."""
     via: Via | None
     client: str | None

@@ -75,13 +75,13 @@ def _context(protocol: int, *, http2: bool) -> ssl.SSLContext:
 
 
 @lru_cache(maxsize=64)
-def origin_context(roots: bytes, *, http2: bool) -> ssl.SSLContext:
+def origin_context(roots: frozenset[bytes], *, http2: bool) -> ssl.SSLContext:
     context = _context(ssl.PROTOCOL_TLS_CLIENT, http2=http2)
     context.hostname_checks_common_name = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     context.load_verify_locations(system_roots())
     if roots:
-        context.load_verify_locations(cadata=roots)
+        context.load_verify_locations(cadata=b"".join(roots))
     return context
 
 

@@ -36,5 +36,5 @@ def still_allowed(policy: Policy, attempt: Attempt, client: str | None, *, repor
     if withdrawn := set(attempt.secrets) - decision.secrets:
         why = f"The policy has changed, and this request may no longer carry {', '.join(sorted(withdrawn))}."
         raise Refusal(Reason.SECRET_NOT_ALLOWED, why)
-    if decision.route != attempt.decision.route:
+    if not decision.route.still_reaches(attempt.decision.route):
         raise Refusal(Reason.UPSTREAM_ERROR, "The policy has changed how this host is reached.", status=503)

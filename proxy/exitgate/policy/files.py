@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 from exitgate.policy.problems import Problems, SourceFile, Spot
+from exitgate.policy.roots import read_roots
 
 MAX_BYTES = 10 * 1024 * 1024
 MAX_FILES = 10_000
@@ -16,7 +17,7 @@ class Files:
         self.named: dict[Path, None] = {}
         """Every file that was asked for, even if it could not be read."""
         self.digest = hashlib.sha256()
-        self.roots: dict[Path | None, bytes] = {}
+        self.roots: dict[Path | None, frozenset[bytes]] = {}
         """The certificates of each CA file, in DER."""
         self._problems = problems
         self._bytes = 0
@@ -39,11 +40,11 @@ class Files:
         if path not in self._ca_files:
             source = self.read(path, text, spot)
             self._ca_files[path] = source.path if source else path
-            self.roots[self._ca_files[path]] = roots = _certificates(source.data) if source else b""
-            if source and not roots:
-                self._problems.add(
-                    spot, "this file holds no PEM certificate (BEGIN CERTIFICATE) that can be read"
-                )
+            try:
+                if source:
+                    self.roots[source.path] = read_roots(source.data)
+            except ValueError as error:
+                self._problems.add(spot, str(error))
         return self._ca_files[path]
 
     def _read(self, path: Path, label: str, where: Spot | str) -> SourceFile:
@@ -72,13 +73,3 @@ def beside(spot: Spot, text: str) -> Path:
 
 def expand(path: str | Path) -> Path:
     return Path(os.path.expanduser(str(path).replace("\0", "\\0")))  # noqa: PTH111 - Path's own can raise
-
-
-def _certificates(data: bytes) -> bytes:
-    from cryptography import x509
-    from cryptography.hazmat.primitives.serialization import Encoding
-
-    try:
-        return b"".join(each.public_bytes(Encoding.DER) for each in x509.load_pem_x509_certificates(data))
-    except (ValueError, x509.InvalidVersion):
-        return b""

@@ -147,7 +147,7 @@ def _route(node: Node, files: Files, problems: Problems) -> Route:
         ca_file = files.ca_file(text, node["ca_file"].spot)
     networks = {_network(text, node.at(mark), problems) for text, mark in node.texts("private")}
     private = tuple(sorted(filter(None, networks), key=str))
-    return Route(connect_to, ca_file, private, files.roots.get(ca_file, b""))
+    return Route(connect_to, ca_file, private, files.roots.get(ca_file, frozenset()))
 
 
 def _network(text: str, spot: Spot, problems: Problems) -> IPv4Network | IPv6Network | None:
