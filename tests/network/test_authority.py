@@ -55,9 +55,8 @@ def test_a_strict_client_accepts_a_leaf_for_its_host_alone(state, host):
 def test_the_ca_is_kept_private_and_signs_leaves_only(state, tmp_path):
     authority = Authority.open(state)
     ca = authority.certificate
-    assert (
-        Authority.open(state).certificate == ca == x509.load_pem_x509_certificate(state.ca_path.read_bytes())
-    )
+    assert Authority.open(state).certificate == ca
+    assert state.ca_path.read_bytes() == ca.public_bytes(Encoding.PEM)
     assert state.ca_key_path.stat().st_mode & 0o777 == 0o600
     assert ca.public_key().curve.name == "secp256r1"
     assert ca.extensions.get_extension_for_class(x509.BasicConstraints).value.path_length == 0

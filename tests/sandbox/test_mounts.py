@@ -159,8 +159,9 @@ def test_exitgate_is_on_path_and_read_only_even_inside_the_working_directory(box
             "edit": "echo >> src/lib/exitgate/errors.py",
             "plant": "touch src/lib/sitecustomize.py",
             "swap": "mv src/lib src/x || mv src y",
-            # Under /tmp, the directory that holds these parts is the sandbox's own scratch.
-            "prefix": f"test -w {sys.prefix}/bin -o -w {sys.prefix}/lib -o -w {EXITGATE} -o -w {PYTHON}",
+            # Under /tmp, the directory that holds the parts is the sandbox's own scratch.
+            "prefix": f"test -w {sys.prefix} && test $(stat -c %d {sys.prefix}) != $(stat -c %d /tmp)",
+            "parts": f"test -w {sys.prefix}/bin -o -w {sys.prefix}/lib -o -w {EXITGATE} -o -w {PYTHON}",
         }
     )
     assert succeeding - ({"shadows"} if PYTHON.startswith("/usr/") else set()) == {"runs"}
