@@ -1,5 +1,7 @@
 import os
+import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -123,3 +125,35 @@ def test_a_signal_kills_the_running_command_and_saves_its_output(claude, name):
     claude.run("--resume", script=[Say("Done.")])
     [(text, is_error)] = claude.results
     assert is_error and "early" in text and "was interrupted" in text
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_that_does_not_wake_the_main_thread_still_kills_the_command(claude, number):
+    def signal_this_thread():
+        Path("started").read_text()
+        time.sleep(0.05)  # For the main thread to fall asleep.
+        signal.pthread_kill(threading.get_ident(), number)
+
+    os.mkfifo("started")
+    threading.Thread(target=signal_this_thread, daemon=True).start()
+    done = claude.run("go", script=[shell("echo > started; sleep 20; touch finished")])
+    assert done.exit_code == Exit.INTERRUPTED and not Path("finished").exists()
+
+
+def test_a_signal_while_a_commands_thread_starts_loses_no_output(claude, monkeypatch):
+    start = threading.Thread.start
+
+    def start_and_be_signalled(thread):
+        start(thread)
+        if thread.name.startswith("ThreadPoolExecutor"):
+            Path("started").read_text()
+            signal.raise_signal(signal.SIGTERM)
+
+    os.mkfifo("started")
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", start_and_be_signalled)
+        done = claude.run("go", script=[shell("echo early; echo > started; sleep 100")])
+    assert done.exit_code == Exit.INTERRUPTED
+    claude.run("--resume", script=[Say("Done.")])
+    [(text, is_error)] = claude.results
+    assert is_error and "early" in text

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol
 
 from pydantic import ValidationError
@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from exitgate_agent.console import Console
 from exitgate_agent.errors import problems
 from exitgate_agent.protocol import Call, Function, Result
+from exitgate_agent.signals import WAKE_SECONDS, deferred
 from exitgate_agent.tools import confirm
 from exitgate_agent.tools.process import Watcher
 from exitgate_agent.tools.shell import Context, Job, NativeShell, Shell
@@ -62,8 +63,8 @@ class Toolbox:
         actions = [(call, self._admit(call)) for call in calls]
         with ThreadPoolExecutor(MAX_CONCURRENT) as pool:
             try:
-                for future in [pool.submit(self._finish, call, action, results) for call, action in actions]:
-                    future.result()
+                with deferred() as signals:
+                    _await([pool.submit(self._finish, *each, results) for each in actions], signals)
             except BaseException:
                 self.halt()
                 raise
@@ -89,6 +90,15 @@ class Toolbox:
             result = Result(f"The command could not start: {error}.", is_error=True)
         results[call] = result
         self._console.emit("result", id=call.id, is_error=result.is_error, text=result.text)
+
+
+def _await(futures: list[Future[None]], signals: list[int]) -> None:
+    """Until all are done, one has failed or a signal has come."""
+    while futures and not signals:
+        done, waiting = wait(futures, WAKE_SECONDS)
+        for future in done:
+            future.result()
+        futures = list(waiting)
 
 
 def _parse(call: Call) -> Action | Result:
