@@ -8,6 +8,7 @@ import pytest
 
 from demo.scripted.server import Raw, Say, shell
 from exitgate_agent.errors import Exit
+from exitgate_agent.tools.shell import Shell
 from tests.agent.rig import PRICES, events, transcripts
 
 
@@ -141,7 +142,12 @@ def test_a_signal_that_does_not_wake_the_main_thread_still_kills_the_command(cla
 
 
 def test_a_signal_while_a_commands_thread_starts_loses_no_output(claude, monkeypatch):
-    start = threading.Thread.start
+    start, run = threading.Thread.start, Shell.run
+
+    def run_and_linger(*arguments):
+        result = run(*arguments)
+        time.sleep(0.3)  # An agent that has lost this thread saves meanwhile.
+        return result
 
     def start_and_be_signalled(thread):
         start(thread)
@@ -152,6 +158,7 @@ def test_a_signal_while_a_commands_thread_starts_loses_no_output(claude, monkeyp
     os.mkfifo("started")
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", start_and_be_signalled)
+        patch.setattr(Shell, "run", run_and_linger)
         done = claude.run("go", script=[shell("echo early; echo > started; sleep 100")])
     assert done.exit_code == Exit.INTERRUPTED
     claude.run("--resume", script=[Say("Done.")])
