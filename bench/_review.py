@@ -41,13 +41,17 @@ def audit(log: Path, *arguments: str) -> tuple[Any, Cost]:
     """The command's answer and its cost, start-up included."""
     command = [sys.executable, "-m", "exitgate", "audit", *arguments, "--json", "--state", str(log.parent)]
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with (
+        tempfile.TemporaryFile() as said,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=said) as process,
+    ):
         assert process.stdout
         answer = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    cost = Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
-    assert status == 0, answer
-    return json.loads(answer), cost
+        seconds = time.perf_counter() - start
+        said.seek(0)
+        assert status == 0, (answer, said.read())
+    return json.loads(answer), Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
 def judge(measure: Callable[[int], Cost], max_seconds: float) -> int:

@@ -1,5 +1,6 @@
 import pytest
 
+from exitgate.review.store import THREADS
 from tests.review.commands import HOSTILE, audit, objects, text
 from tests.review.records import denied, request, response
 
@@ -57,3 +58,8 @@ def test_no_extension_can_be_fetched():
     query = f"SELECT name, value FROM duckdb_settings() WHERE name IN {(*names, 'lock_configuration')}"
     settings = {row["name"]: row["value"] for row in objects("sql", query, "-", input=LOG)}
     assert settings == dict.fromkeys(names, "false") | {"lock_configuration": "true"}
+
+
+def test_a_query_gets_back_the_thread_that_loading_left_out():
+    query = "SELECT current_setting('threads') AS threads"
+    assert objects("sql", query, "-", input=LOG) == [{"threads": THREADS}]

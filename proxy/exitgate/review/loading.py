@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import cycle, islice
@@ -24,7 +24,8 @@ from exitgate.review import fields
 from exitgate.review.blocks import MAX_LINE, PIECE, Block
 from exitgate.review.reader import LogReader
 
-BLOCKS_AT_ONCE = 96_000_000 // PIECE
+BLOCKS_AT_ONCE = 112_000_000 // PIECE
+"""Nearly two of DuckDB's row groups. Half as much takes a third longer in all."""
 _KEPT = "event IS NOT NULL AND time IS NOT NULL"
 _EVENT = f"ENUM {(*fields.EVENTS, *fields.MARKS)}"
 """Every query picks its rows by this column, and compares a text far more slowly."""
@@ -106,7 +107,6 @@ class Loader:
         names = [name for name in fields.FIELDS if name != "event"]
         # An empty cell takes as much time and room as a full one, so rare records have a table of their own.
         common = [name for name in names if name not in (*fields.RARE, *unneeded)]
-        # DuckDB ends each batch on one core. The other lane keeps the rest busy meanwhile.
         self._lanes = [_Lane(database, spool, table, common) for table in ("even", "odd")]
         _create(database, "judged", names)
         self._insert = _insert("judged", names, "true")
@@ -120,7 +120,11 @@ class Loader:
         failures: list[UserError] = []
         blocks, found = _until_failure(reader.logs.read(), failures), False
         loading: deque[Future[Iterator[Block]]] = deque()
-        with ThreadPoolExecutor(len(self._lanes)) as pool, ExitStack() as leaving:
+        with (
+            _one_thread_fewer(self._database),
+            ThreadPoolExecutor(len(self._lanes)) as pool,
+            ExitStack() as leaving,
+        ):
             for lane in self._lanes:  # Or Ctrl-C would wait for their batches.
                 leaving.callback(lane.interrupt)
             for lane in cycle(self._lanes):
@@ -141,6 +145,17 @@ class Loader:
             for block in doubted:
                 file.writelines(_plain(reader.records(block)))
         _take(self._database, self._insert, self._judged)
+
+
+@contextmanager
+def _one_thread_fewer(database: DuckDBPyConnection) -> Iterator[None]:
+    """The second lane brings its own. Threads that share a batch must merge their rows, which is slow."""
+    [(threads,)] = database.execute("SELECT current_setting('threads')").fetchall()
+    database.execute("SET threads = ?", [max(1, threads - 1)])
+    try:
+        yield
+    finally:
+        database.execute("SET threads = ?", [threads])
 
 
 def _until_failure(blocks: Iterator[Block], failures: list[UserError]) -> Iterator[Block]:

@@ -20,6 +20,7 @@ type Row = dict[str, Any]
 
 MEMORY = "600MB"
 """Beyond this, DuckDB moves data to the temporary directory."""
+THREADS = min(4, os.cpu_count() or 1)
 _REQUEST = """time id client method scheme host port path query_keys verdict enforced reason detail service
     secrets operations overrides truncated approval policy chain seq"""
 _RESPONSE = "status address bytes_sent bytes_received duration_ms masked error"
@@ -74,12 +75,13 @@ def _connect(directory: Path) -> duckdb.DuckDBPyConnection:
             "python_enable_replacements": False,
             "preserve_insertion_order": True,
             "memory_limit": MEMORY,
-            "threads": min(4, os.cpu_count() or 1),
+            "threads": THREADS,
             "temp_directory": str(directory / "spill"),
         }
     )
     database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     database.execute("SET allowed_directories = ?", [[str(directory)]])
+    database.execute("SET allowed_configs = ['threads']")
     database.execute("SET enable_external_access = false; SET lock_configuration = true")
     return database
 
