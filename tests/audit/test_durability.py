@@ -8,11 +8,14 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 
 from exitgate.audit.rotated import held_in_place, rotated_files
 from exitgate.audit.verify import verify
+from exitgate.review.logs import Logs
+from exitgate.review.reader import LogReader
 from tests.sandbox.box import Box
 from tests.support.gate import InProcessGate, eventually, exchange
 
@@ -33,6 +36,37 @@ def test_gates_that_rotate_one_file_at_once_lose_nothing_and_verify_meanwhile(si
     assert (report.findings, report.unproved, report.records) == ([], [], 3 * 1003)
     assert len(report.files) > 5
     assert all(file.stat().st_size >= 20_000 for file in rotated_files(site.log))
+
+
+def verified(log):
+    report = verify([log])
+    assert report.findings == []
+    return report.records
+
+
+def reviewed(log):
+    return len(list(LogReader(Logs([log], with_rotated=True), pytest.fail)))
+
+
+@pytest.mark.parametrize("records_in", [verified, reviewed])
+@pytest.mark.parametrize("moment", ["not yet replaced", "replaced", "just opened"])
+def test_a_log_that_is_rotated_as_a_reader_opens_it_is_read_whole(site, monkeypatch, records_in, moment):
+    site.work(site.start()).stop()
+    written, really_open = len(site.lines), Path.open
+
+    def open_and_rotate(path, *arguments):
+        if path != site.log:
+            return really_open(path, *arguments)
+        monkeypatch.undo()
+        early = path.open(*arguments) if moment == "just opened" else None
+        path.rename(f"{path}.20300101T000000Z")
+        if moment != "not yet replaced":
+            path.touch()
+        return early or path.open(*arguments)
+
+    monkeypatch.setattr(Path, "open", open_and_rotate)
+    assert records_in(site.log) == written
+    assert rotated_files(site.log)
 
 
 def test_an_outside_logrotate_breaks_no_chain(site):

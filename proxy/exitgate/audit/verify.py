@@ -117,7 +117,7 @@ def _read(scan: Scan, logs: Sequence[Path], progress: Progress, *, may_be_gone: 
             logs, live = _with_rotated(log, stack, may_be_gone=may_be_gone)
         done, total = 0, sum(map(_size, logs))
         for path in logs:
-            with _opened(path, live.get(path)) as file:
+            with _readable(path), live.get(path) or _open(path) as file:
                 status = os.fstat(file.fileno())
                 if (identity := (status.st_dev, status.st_ino)) not in names:
                     names[identity] = "standard input" if path == STDIN else str(path)
@@ -136,10 +136,12 @@ def _with_rotated(
     real = _real(log) if os.path.islink(log) else log  # noqa: PTH114 (Path's raises where the user may not look)
     rotated = rotated_files(real)
     while True:
-        gone = not os.path.lexists(log) and (may_be_gone or rotated)
-        live = {} if gone else {log: stack.enter_context(_opened(log))}
+        live = {}
+        with _readable(log), suppress(FileNotFoundError):
+            live[log] = stack.enter_context(log.open("rb"))
         if rotated == (rotated := rotated_files(real)):
-            return [*live, *reversed(rotated)], live
+            gone = not live and (may_be_gone or rotated)
+            return [*([] if gone else [log]), *reversed(rotated)], live
 
 
 def _ticker(file: BufferedReader, done: int, total: int, progress: Progress) -> Callable[[], None]:
@@ -152,10 +154,13 @@ def _size(path: Path) -> int:
     return 0
 
 
+def _open(path: Path) -> BufferedReader:
+    return os.fdopen(os.dup(0), "rb") if path == STDIN else path.open("rb")
+
+
 @contextmanager
-def _opened(path: Path, already: BufferedReader | None = None) -> Iterator[BufferedReader]:
+def _readable(path: Path) -> Iterator[None]:
     try:
-        with already or (os.fdopen(os.dup(0), "rb") if path == STDIN else path.open("rb")) as file:
-            yield file
+        yield
     except OSError as error:
         raise UserError(f"Cannot read the audit log {inert(str(path))}: {error.strerror}.") from None

@@ -70,7 +70,8 @@ class Logs:
             try:
                 yield from self._open(path, twins)
             except OSError as error:
-                if self._first_pass or not isinstance(error, FileNotFoundError):
+                may_be_gone = not self._first_pass or (self._with_rotated and path in self.paths)
+                if not (may_be_gone and isinstance(error, FileNotFoundError)):
                     raise _unreadable(path, error) from None
         self._first_pass = False
 
@@ -79,13 +80,15 @@ class Logs:
             file.close()
 
     def _listed(self) -> Iterator[Path]:
-        """A log that is rotated while older files are being read is not missed."""
+        """A log that is rotated while older files are being read, or just as it is opened, is not missed."""
         files = self.files()
+        if not self._with_rotated:
+            yield from files
+            return
         yield from files[:-1]
-        if self._with_rotated:
-            yield from (path for path in self.files() if path not in files[:-1])
-        else:
-            yield from files[-1:]
+        later = self.files()
+        yield from (path for path in later if path not in files[:-1])
+        yield from (path for path in self.files() if path not in (*files, *later, *self.paths))
 
     def _open(self, path: Path, twins: Counter[bytes]) -> Iterator[Block]:
         if path == STDIN:
