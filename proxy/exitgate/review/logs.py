@@ -86,9 +86,11 @@ class Logs:
             yield from files
             return
         yield from files[:-1]
-        later = self.files()
-        yield from (path for path in later if path not in files[:-1])
-        yield from (path for path in self.files() if path not in (*files, *later, *self.paths))
+        seen = set(files[:-1])
+        newest = [path for path in self.files() if path not in seen]
+        yield from newest
+        seen.update(newest, self.paths)
+        yield from (path for path in self.files() if path not in seen)
 
     def _open(self, path: Path, twins: Counter[bytes]) -> Iterator[Block]:
         if path == STDIN:
