@@ -71,6 +71,41 @@ def test_the_first_record_in_doubt_is_named(site, lines, name, with_state):
     assert first(site, *["--state", site.state.directory] * with_state) == expected
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"}", b"} "),
+        (b"}", b"}\r"),
+        (b"}", b"}1"),
+        (b'{"v"', b' {"v"'),
+        (b'"v":1', b'"v":2'),
+        (b'"v":1', b'"v":"1"'),
+        (b'"seq":2', b'"seq":2.0'),
+        (b'"seq":2', b'"seq":0'),
+        (b'"seq":2', b'"seq":' + b"9" * 5000),
+        (b'"chain":"', b'"chain":"' + b"c" * 300),
+        (b'"prev"', b'"other"'),
+        (b"deny", b"\xff"),
+        (b"deny", b"\x1b"),
+        (b'"deny"', b"[" * 100_000),
+    ],
+    ids=range(14),
+)
+def test_a_malformed_end_is_found_though_no_hash_follows_it(site, lines, old, new):
+    site.save(lines[:2])
+    assert report(site.log)["intact"]
+    site.save([lines[0], lines[1].replace(old, new)])
+    assert first(site)[1:] == (None, 2)
+
+
+def test_whatever_the_gate_can_write_is_a_record(site):
+    gate = site.start()
+    for value in ("\ud800", "\udcff\U0001f600", "\\ud800", '\0"\n{"v":', 10**40, -1e308):
+        gate.write("request", {"path": value})
+    gate.stop()
+    assert site.verify("--strict").exit_code == 0
+
+
 def test_no_changed_byte_goes_unnoticed(site):
     site.work(site.start(), seals=1).stop()
     whole = site.log.read_bytes()

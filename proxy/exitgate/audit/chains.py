@@ -29,7 +29,7 @@ class ChainCheck:
         """
         self._name, self._keys, self._since = name, keys, since
         self._head, self._later = heads
-        self._stretches = sorted(stretches, key=lambda stretch: stretch.first["seq"])
+        self._stretches = sorted(stretches, key=lambda stretch: stretch.first.seq)
         self._first = self._stretches[0]
         self._last = max(self._stretches, key=lambda stretch: stretch.seq)
         self._sealed = max(stretch.sealed for stretch in stretches)
@@ -42,8 +42,8 @@ class ChainCheck:
     def retired(self) -> int:
         """How many of its first records are absent with good reason."""
         first = self._first
-        if self._since and self._sealed and (first.quiet_since or first.first["time"]) < self._since:
-            return int(first.first["seq"]) - 1
+        if self._since and self._sealed and (first.quiet_since or first.first.time) < self._since:
+            return first.first.seq - 1
         return 0
 
     @property
@@ -54,9 +54,9 @@ class ChainCheck:
         return 0 if vouched or self.findings else self.summary().unsealed
 
     def summary(self) -> Chain:
-        records = sum(stretch.seq - stretch.first["seq"] + 1 for stretch in self._stretches)
+        records = sum(stretch.seq - stretch.first.seq + 1 for stretch in self._stretches)
         unsealed = min(records, self._last.seq - self._sealed)
-        times = self._first.first["time"], self._last.time
+        times = self._first.first.time, self._last.time
         return Chain(self._name, self._status(), records, self._last.seq, unsealed, *times, self._key)
 
     def _status(self) -> Status:
@@ -71,21 +71,21 @@ class ChainCheck:
 
     def _beginning(self) -> Iterator[Finding]:
         first, place = self._first.first, self._first.begins
-        if first["seq"] > 1 and not self.retired:
-            what = f"the chain begins here, without {span(1, first['seq'] - 1)}. {RETIRED_HINT}"
+        if first.seq > 1 and not self.retired:
+            what = f"the chain begins here, without {span(1, first.seq - 1)}. {RETIRED_HINT}"
             yield self._finding("removed", 1, place, what)
-        elif first["seq"] == 1 and (first["event"], first["prev"]) != ("start", FIRST_PREV):
+        elif first.seq == 1 and (first.event, first.prev) != ("start", FIRST_PREV):
             yield self._finding("forged", 1, place, "record 1 is not the start of a chain")
 
     def _links(self) -> Iterator[Finding]:
         before, left = self._first, set[str]()
         for stretch in self._stretches[1:]:
-            seq = stretch.first["seq"]
+            seq = stretch.first.seq
             if seq <= before.seq:
                 yield self._finding("inserted", seq, stretch.begins, f"there is more than one record {seq}")
             elif seq > before.seq + 1:
                 yield self._gap(before, stretch)
-            elif stretch.first["prev"] != before.hash:
+            elif stretch.first.prev != before.hash:
                 yield self._misfit(before, stretch)
             elif stretch.file in left or (stretch.file == before.file and stretch.begins < before.ends):
                 what = f"record {seq} stands before record {seq - 1} ({before.file}:{before.last_line})"
@@ -95,7 +95,7 @@ class ChainCheck:
                 before = stretch
 
     def _gap(self, before: Stretch, after: Stretch) -> Finding:
-        what = f"{span(before.seq + 1, after.first['seq'] - 1)} should come before this line"
+        what = f"{span(before.seq + 1, after.first.seq - 1)} should come before this line"
         if before.file != after.file:
             what += f", after {before.file}. A file was left out or cut, or copytruncate lost records"
         return self._finding("removed", before.seq + 1, after.begins, what)
@@ -110,17 +110,17 @@ class ChainCheck:
     def _signatures(self) -> Iterator[Finding]:
         if not self._key:
             what = "the chain has no seals: they were stripped, or it is older than sealing"
-            yield self._finding("forged", self._first.first["seq"], self._first.begins, what)
+            yield self._finding("forged", self._first.first.seq, self._first.begins, what)
             return
         if self._keys and self._key not in self._keys:
             what = f"the chain is sealed by an unknown key, {self._key}. If it is a gate of yours, add --key"
-            yield self._finding("forged", self._first.first["seq"], self._first.begins, what)
+            yield self._finding("forged", self._first.first.seq, self._first.begins, what)
         for stretch in self._stretches:
             if stretch.key not in (None, self._key):
                 what = f"from here on, the chain is sealed by another key, {stretch.key}"
-                yield self._finding("forged", stretch.first["seq"], stretch.begins, what)
+                yield self._finding("forged", stretch.first.seq, stretch.begins, what)
             elif stretch.bad_seal:
-                (seq, line), first = stretch.bad_seal, max(stretch.sealed + 1, stretch.first["seq"])
+                (seq, line), first = stretch.bad_seal, max(stretch.sealed + 1, stretch.first.seq)
                 what = f"this signature does not hold: something in {span(first, seq)} was changed or removed"
                 yield self._finding("forged", first, Place(stretch.file, line), what)
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from io import BufferedReader
 
 from exitgate.audit.findings import Finding, Kind, Place
-from exitgate.audit.records import VERSION, Record
+from exitgate.audit.links import Link, parse_link
+from exitgate.audit.records import VERSION
 from exitgate.audit.stretches import Stretch
 from exitgate.errors import UserError
 from exitgate.terminal import inert
@@ -22,7 +23,6 @@ MAX_BREAKS = 100_000
 _RECORD_START = b'{"v":'
 _OTHER_COMPRESSION = (b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")
 _HALF_A_TOKEN = re.compile(r"[a-z0-9.+\\-]{0,6}")
-_decode = json.JSONDecoder().raw_decode
 
 
 class Scan:
@@ -46,7 +46,7 @@ class Scan:
         number = 0
         try:
             for number, line in enumerate(_lines(file), 1):
-                if record := _parse(line):
+                if record := parse_link(line):
                     self._add(number, record, line)
                 elif line:
                     self._salvage(number, line)
@@ -60,14 +60,14 @@ class Scan:
         for chain, stretch in self._current.items():
             stretch.settle()
             # As while a file is being compressed. A hash stands for all of the chain before it.
-            if self._files_of.setdefault((stretch.first["seq"], stretch.hash), name) != name:
+            if self._files_of.setdefault((stretch.first.seq, stretch.hash), name) != name:
                 self.stretches[chain].pop()
-                self.copied += stretch.seq - stretch.first["seq"] + 1
+                self.copied += stretch.seq - stretch.first.seq + 1
 
-    def _add(self, number: int, record: Record, line: bytes) -> None:
-        chain = record["chain"]
+    def _add(self, number: int, record: Link, line: bytes) -> None:
+        chain = record.chain
         if stretch := self._current.get(chain):
-            if record["prev"] == stretch.hash and record["seq"] == stretch.seq + 1:
+            if record.prev == stretch.hash and record.seq == stretch.seq + 1:
                 stretch.add(number, record, line)
                 return
             stretch.settle()
@@ -79,7 +79,7 @@ class Scan:
         """A gate may append just as another's write is cut short, and then they share a line."""
         first, *others = line.split(_RECORD_START)
         for piece in filter(None, [first, *(_RECORD_START + other for other in others)]):
-            if record := _parse(piece):
+            if record := parse_link(piece):
                 self._add(number, record, piece)
             elif _is_torn(piece):
                 self.torn += 1
@@ -110,26 +110,6 @@ def _lines(file: BufferedReader) -> Iterator[bytes]:
             while line and line[-1] != 10:
                 line = read(MAX_LINE)
             yield b"..."
-
-
-def _parse(line: bytes) -> Record | None:
-    try:
-        text = line.decode()
-        parsed: tuple[Record, int] = _decode(text)
-        record, end = parsed
-        if (
-            end == len(text)
-            and record["v"] == VERSION
-            and type(record["seq"]) is int
-            and 0 < record["seq"] < 1 << 63
-            and type(record["chain"]) is type(record["prev"]) is type(record["time"]) is str
-            and type(record["event"]) is str
-            and len(record["chain"]) + len(record["prev"]) + len(record["time"]) + len(record["event"]) < 256
-        ):
-            return record
-    except (ValueError, RecursionError, LookupError, TypeError):
-        pass
-    return None
 
 
 def _is_torn(piece: bytes) -> bool:

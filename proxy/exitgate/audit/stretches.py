@@ -7,7 +7,7 @@ the log.
 from hashlib import sha256
 
 from exitgate.audit.findings import Place
-from exitgate.audit.records import Record
+from exitgate.audit.links import Link
 from exitgate.audit.seals import is_signed
 
 _SIGNED_EVENTS = ("start", "seal", "stop")
@@ -15,10 +15,10 @@ _BATCH = 64
 
 
 class Stretch:
-    def __init__(self, file: str, number: int, record: Record, line: bytes) -> None:
+    def __init__(self, file: str, number: int, record: Link, line: bytes) -> None:
         self.file = file
         self.first_line = number
-        self.first: Record = {name: record[name] for name in ("event", "seq", "prev", "time")}
+        self.first = record
         self.key: str | None = None
         """The key that its first signed record names."""
         self.sealed = 0
@@ -41,14 +41,14 @@ class Stretch:
     def ends(self) -> Place:
         return Place(self.file, self.last_line)
 
-    def add(self, number: int, record: Record, line: bytes) -> None:
+    def add(self, number: int, record: Link, line: bytes) -> None:
         self.last_line = number
-        self.seq: int = record["seq"]
-        self.time: str = record["time"]
+        self.seq = record.seq
+        self.time = record.time
         self.hash = sha256(line).hexdigest()
         self.final = False
         """Whether it ends with the seal that announces `stop`."""
-        if record["event"] in _SIGNED_EVENTS:
+        if record.event in _SIGNED_EVENTS:
             self._add_signed(number, record, line)
         elif not self.unsealed:
             self.unsealed = number, self.time
@@ -67,14 +67,14 @@ class Stretch:
                 return
             self.sealed = seq
 
-    def _add_signed(self, number: int, record: Record, line: bytes) -> None:
-        if self.key is None and isinstance(key := record.get("key"), str):
-            self.key = key[:64]
-            if record.get("after_seq") == self.first["seq"] - 1:
-                self.quiet_since = str(record.get("after_time"))[:32]
-        if record["event"] == "stop":
+    def _add_signed(self, number: int, record: Link, line: bytes) -> None:
+        if self.key is None and record.key is not None:
+            self.key = record.key[:64]
+            if record.after_seq == self.first.seq - 1:
+                self.quiet_since = record.after_time
+        if record.event == "stop":
             self.stop = self.stop or (self.seq, number)
-        self.final = record.get("final") is True
+        self.final = record.final
         self.unsealed = None
         self._pending.append((self.seq, number, line))
         if len(self._pending) == _BATCH or self.stop:

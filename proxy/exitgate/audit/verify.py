@@ -102,7 +102,7 @@ def _earliest_first(scan: Scan, by_chain: Iterable[list[Finding]], files: Sequen
     began = dict.fromkeys(files, "~")
     for stretches in scan.stretches.values():
         for stretch in stretches:
-            began[stretch.file] = min(began[stretch.file], stretch.first["time"])
+            began[stretch.file] = min(began[stretch.file], stretch.first.time)
     groups = [*([finding] for finding in scan.findings), *filter(None, by_chain)]
     groups.sort(key=lambda group: (began[group[0].file or ""], group[0].line))
     return [finding for group in groups for finding in group]
