@@ -55,6 +55,10 @@ TAMPERINGS = {
     "repeat": (lambda lines: [*lines[:7], *lines[6:]], ("inserted", 7, 8)),
     "foreign line": (lambda lines: [*lines[:7], b'{"event":"request"}', *lines[7:]], ("inserted", None, 8)),
     "almost JSON": (lambda lines: [*lines, lines[1][:-1] + b",}"], ("edited", None, 16)),
+    "a whole record that looks torn": (
+        lambda lines: [*lines[:7], lines[1] + b"1", *lines[7:]],
+        ("edited", None, 8),
+    ),
     "huge line": (lambda lines: [b"x" * 3_000_000, *lines], ("inserted", None, 1)),
     "new hashes": (lambda lines: rechained(edited(lines, 7)), ("forged", 6, 9)),
     "no seals": (lambda lines: rechained(without(lines, b"seal")), ("forged", 2, 11)),

@@ -117,7 +117,8 @@ def _is_torn(piece: bytes) -> bool:
     if not (piece.isascii() and _RECORD_START.startswith(piece[: len(_RECORD_START)])):
         return False
     try:
-        json.loads(piece)
+        # Unlike `loads`, this does not fail on what follows a whole record.
+        json.JSONDecoder().raw_decode(piece.decode())
     except json.JSONDecodeError as error:
         return error.msg.startswith("Unterminated") or bool(_HALF_A_TOKEN.fullmatch(error.doc, error.pos))
     except (ValueError, RecursionError):
