@@ -189,6 +189,36 @@ def test_the_live_page_follows_the_gate_and_answers_what_waits(start_gate, origi
     assert page.shows("#trouble", "out of date")
 
 
+HOLD_SEARCHES = """(() => {
+    const real = fetch, held = new Promise((release) => (window.release = release));
+    window.searches = [];
+    window.fetch = async (url, options) => {
+        const text = new URL(url, location).searchParams.get("text");
+        if (url.startsWith("/requests") && text) await (searches.push(text), held);
+        return real(url, options);
+    };
+})()"""
+
+
+def test_a_slow_search_shows_that_the_table_is_stale_and_skips_what_was_typed_meanwhile(tmp_path, page):
+    (log := tmp_path / "log").write_text(text(denied(path="/quick"), denied("2", path="/quiet")))
+    faded = "getComputedStyle(document.querySelector('#requests')).opacity < 0.6"
+    with served(log, "--state", tmp_path) as url:
+        page.browser.get(url)
+        assert page.shows(".request", "/qui", "/qui")
+        page.ask(HOLD_SEARCHES)
+        page.press("/", "q")
+        assert eventually(lambda: page.ask(faded))
+        for key in "uic":
+            page.press(key)
+            page.ask("new Promise((wake) => setTimeout(wake, 200))")
+        assert page.ask("searches") == ["q"]
+        page.ask("release()")
+        assert page.shows(".request", "/quick")
+        assert set(page.ask("searches")) == {"q", "quic"}
+        assert eventually(lambda: not page.ask(faded))
+
+
 def test_the_server_answers_only_its_own_page(tmp_path):
     (log := tmp_path / "log").write_text(text(denied()))
     with served(log, "--state", tmp_path) as url, httpx.Client(trust_env=False) as client:

@@ -13,6 +13,7 @@ let rows = PAGE_ROWS;
 let waitingChanged = 0;
 const shown = new Map();
 const asked = new Map();
+const calls = new Map();
 const troubles = new Map();
 
 const narrowing = () => ({ ...picked, text: one("#text").value.trim(), verdict: one("#verdict :checked").value });
@@ -126,10 +127,20 @@ function inUse(part) {
   return part !== "waiting" && (selected || (part === "requests" && one("details[open]", region)));
 }
 
+// A part has one call at a time. On a long log, each key's search would otherwise wait for all before it.
 async function load(part, unasked = false) {
-  if (unasked && inUse(part)) return;
+  if (unasked && (inUse(part) || asked.has(part))) return;
   const ticket = Symbol();
   asked.set(part, ticket);
+  if (!unasked) one(`#${part}`).ariaBusy = "true";
+  calls.set(part, Promise.resolve(calls.get(part)).then(() => asked.get(part) === ticket && renew(part, ticket)));
+  await calls.get(part);
+  if (asked.get(part) !== ticket) return;
+  asked.delete(part);
+  one(`#${part}`).ariaBusy = null;
+}
+
+async function renew(part, ticket) {
   try {
     const html = await call(part, { period: one("#period :checked").value, ...narrowing(), rows });
     if (asked.get(part) === ticket && shown.get(part) !== html) swap(part, html);
@@ -198,7 +209,7 @@ one("#controls").hidden = false;
 showSeal();
 
 if (live) {
-  one("#period").addEventListener("input", () => load("overview").then(() => narrow()));
+  one("#period").addEventListener("input", () => Promise.all([load("overview"), narrow()]));
   poll(["waiting"], 700, true);
   poll(["overview", "requests"], 1500);
   poll(["integrity"], 1000);
