@@ -68,6 +68,26 @@ def test_the_lines_name_the_service_the_clients_and_the_operations():
     assert known == {"services": {"git": {"allow": ["git-push /a/b main"]}}}
 
 
+@pytest.mark.parametrize("with_policy", [False, True])
+def test_every_groups_lines_can_be_pasted_into_one_policy(tmp_path, with_policy):
+    (file := tmp_path / "policy.yaml").write_text(
+        "version: 1\nservices:\n  a-b-test-2: {hosts: [c.test], allow: read}\n"
+    )
+    records = [
+        denied(host="a.b.test", path="/1"),
+        denied(host="a.b.test", path="/2", port=8443),
+        denied(host="a-b.test", path="/3"),
+    ]
+    groups = summary(records, *["-p", file] * with_policy)["denials"]
+    kept = file.read_text() if with_policy else "version: 1\nservices:\n"
+    file.write_text(kept + "".join(group["allow_with"].removeprefix("services:\n") for group in groups))
+    for number, origin in enumerate(("a.b.test", "a.b.test:8443", "a-b.test"), 1):
+        requests = {n: parse_request("GET", f"https://{origin}/{n}") for n in (1, 2, 3)}
+        assert [n for n, it in requests.items() if decide(load_policy(file), it).verdict == "allow"] == [
+            number
+        ]
+
+
 def test_a_host_is_new_only_if_no_earlier_record_has_it():
     records = [request(**day(1)), request("2", **day(5)), denied("3", host="new.test", **day(5))]
     found = summary(records, "--since", "2025-03-04")

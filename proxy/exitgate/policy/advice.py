@@ -6,7 +6,7 @@ A client is told nothing of another's services but the place of a rule that stop
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
@@ -49,8 +49,11 @@ def why(request: Request, decision: Decision) -> str:
     return f"{rule} {owner} {verb} {_named(request, decision)}.{_reading(request, decision)}"
 
 
-def mend(policy: Policy, request: Request, decision: Decision) -> str:
-    """Lines to merge into the policy, or "" when adding lines cannot allow this request and no more."""
+def mend(policy: Policy, request: Request, decision: Decision, taken: Collection[str] = ()) -> str:
+    """Lines to merge into the policy, or "" when adding lines cannot allow this request and no more.
+
+    A new service gets none of the `taken` names.
+    """
     if decision.reason not in (Reason.HOST_NOT_ALLOWED, Reason.REQUEST_NOT_ALLOWED):
         return ""
     if decision.expired:
@@ -71,11 +74,11 @@ def mend(policy: Policy, request: Request, decision: Decision) -> str:
     if any(b.entry.host and b.service.route != Route() for b in serving):
         # A new service would have to repeat a route that is not this client's to see.
         return ""
-    return _new_service(policy, target, allow, client)
+    return _new_service(_new_name(policy, target, taken), target, allow, client)
 
 
-def _new_service(policy: Policy, target: Target, allow: str, client: Client | None) -> str:
-    name, entry = _text(_new_name(policy, target)), HostEntry(target.host, target.scheme, target.port)
+def _new_service(name: str, target: Target, allow: str, client: Client | None) -> str:
+    name, entry = _text(name), HostEntry(target.host, target.scheme, target.port)
     tcp = "    tcp: true\n" if target.scheme == "tcp" else ""
     lines = f"services:\n  {name}:\n    hosts: [{_text(str(entry))}]\n{tcp}{allow}"
     if client:
@@ -192,10 +195,10 @@ def _is_single(binding: Binding) -> bool:
     return len(binding.service.hosts) == 1 and binding.entry.host is not None
 
 
-def _new_name(policy: Policy, target: Target) -> str:
+def _new_name(policy: Policy, target: Target, taken: Collection[str]) -> str:
     stem = re.sub(r"[^a-z0-9]+", "-", target.host)[-60:].strip("-") or "host"
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    return next(name for name in names if name not in policy.services)
+    return next(name for name in names if name not in policy.services and name not in taken)
 
 
 def _text(text: str) -> str:

@@ -17,17 +17,31 @@ from exitgate.reasons import Reason
 from exitgate.review import logged
 
 _ALLOW = re.compile(r"^    allow: \[(.*)\]$", re.MULTILINE)
+_NEW_SERVICE = re.compile(r'^  "?([a-z0-9-]+)"?:\n    hosts: ', re.MULTILINE)
 _RULE = re.compile(r'"(?:[^"\\]|\\.)*"|\w+')
 _REDACTED = re.compile(r"\{[A-Za-z_]\w*\}")
 _RULES = "    allow: []"
 
 
-def allowing(examples: Iterable[Record], policy: Policy | None) -> str:
-    """Without a policy, the lines rest on what the records say of it."""
+def allowing(groups: Iterable[Iterable[Record]], policy: Policy | None) -> Iterator[str]:
+    """Each group's lines. No two give a new service the same name, so that all can be pasted.
+
+    Without a policy, the lines rest on what the records say of it.
+    """
+    taken: set[str] = set()
+    for examples in groups:
+        lines = _merged(examples, policy, taken)
+        taken.update(_NEW_SERVICE.findall(lines))
+        yield lines
+
+
+def _merged(examples: Iterable[Record], policy: Policy | None, taken: set[str]) -> str:
     rules: dict[str, list[str]] = {}
     clients: dict[str, None] = {}
     for record in _each_client(examples):
-        service, _, client = _lines(record, policy).removeprefix("services:\n").partition("\nclients:\n")
+        service, _, client = (
+            _lines(record, policy, taken).removeprefix("services:\n").partition("\nclients:\n")
+        )
         if service:
             found = _ALLOW.search(service)
             frame = _ALLOW.sub(_RULES, service.rstrip("\n")) + "\n"
@@ -62,15 +76,15 @@ def _request(record: Record) -> Request | None:
     return replace(request, time=time.time())
 
 
-def _lines(record: Record, policy: Policy | None) -> str:
+def _lines(record: Record, policy: Policy | None, taken: set[str]) -> str:
     if record["reason"] not in logged.UNLISTED or not (request := _request(record)):
         return ""
     if len(request.operations) != len(record["operations"]):
         return ""
     if policy:
-        return mend(policy, request, decide(policy, request))
+        return mend(policy, request, decide(policy, request), taken)
     empty = _no_policy()
-    lines = mend(empty, request, replace(decide(empty, request), at_issue=request.operations))
+    lines = mend(empty, request, replace(decide(empty, request), at_issue=request.operations), taken)
     if not (allow := _ALLOW.search(lines)):
         return ""
     if record["reason"] == Reason.REQUEST_NOT_ALLOWED and record["service"]:

@@ -148,13 +148,13 @@ def _add_examples(store: Store, wanted: Filter, denials: list[Row], policy: Poli
     examples: dict[tuple[object, ...], list[Row]] = {}
     for row in chosen(store, wanted, query, hosts=hosts) if denials else ():
         examples.setdefault(_key(row), []).append(row)
-    for denial in denials:
-        rows = examples[_key(denial)]
+    groups = [examples[_key(denial)] for denial in denials]
+    for denial, rows, lines in zip(denials, groups, mends.allowing(groups, policy), strict=True):
         denial["examples"] = [
             {name: row[name] for name in (*_ATTEMPT.split(", "), "detail", "clients", "requests")}
             for row in rows
         ]
-        denial["allow_with"] = mends.allowing(rows, policy) or None
+        denial["allow_with"] = lines or None
         denial["now_allowed"] = mends.settled(rows, policy) if policy else None
 
 
