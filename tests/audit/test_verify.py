@@ -12,6 +12,7 @@ from exitgate.audit.seals import Signer
 from exitgate.audit.verify import verify
 from exitgate.errors import UserError
 from tests.audit.logs import rechained, report, run
+from tests.review.commands import objects
 
 FORGER = Signer(b"f" * 32)
 
@@ -57,6 +58,10 @@ TAMPERINGS = {
     "almost JSON": (lambda lines: [*lines, lines[1][:-1] + b",}"], ("edited", None, 16)),
     "a whole record that looks torn": (
         lambda lines: [*lines[:7], lines[1] + b"1", *lines[7:]],
+        ("edited", None, 8),
+    ),
+    "a record behind a carriage return": (
+        lambda lines: [*lines[:7], b'{"v":\r{ ' + lines[1][1:], *lines[7:]],
         ("edited", None, 8),
     ),
     "huge line": (lambda lines: [b"x" * 3_000_000, *lines], ("inserted", None, 1)),
@@ -208,6 +213,15 @@ def test_a_record_torn_at_any_byte_is_no_tampering(site, keep):
     site.save([start, *(line[:cut] for cut in range(1, len(line))), line[:50] + line])
     result = site.verify()
     assert (result.exit_code, f"{len(line)} torn lines" in result.stdout) == (0, True), result.stdout
+
+
+@pytest.mark.parametrize("between", [b"", b"\n{", b'{"v":\n', b'{"v":1,"event":"req'])
+def test_records_that_share_a_line_are_noted_and_none_is_hidden_from_review(site, lines, between):
+    site.log.write_bytes(between.join(lines) + b"\n")
+    result = site.verify()
+    assert (result.exit_code, "torn line" in result.stdout) == (0, True), result.stdout
+    for command in (["show"], ["sql", "FROM attempts"]):
+        assert sorted(row["seq"] for row in objects(*command, site.log)) == [2, 3, 4, 6, 7, 8, 10, 11, 12]
 
 
 def test_a_missing_chain_is_found_in_a_copy_too_but_not_sought_in_another_log(site, lines, tmp_path):

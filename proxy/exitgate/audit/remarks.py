@@ -42,7 +42,7 @@ def notes(chains: Sequence[Chain], scan: Scan, *, retired: int, elsewhere: int) 
     if place := scan.first_torn:
         yield (
             f"{count(scan.torn, 'torn line')}, first at {place.file}:{place.line}. "
-            "A crash or a full disk leaves such lines, and they count as no record."
+            "A crash or a full disk leaves such lines. Only the whole records in them count."
         )
     if scan.copied:
         yield f"{count(scan.copied, 'record')} stood in two files, and counted once."

@@ -1,7 +1,6 @@
 """One pass over log files, which sorts their lines into stretches, torn lines and lines of no gate's."""
 
 import gzip
-import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from exitgate.audit.findings import Finding, Kind, Place
 from exitgate.audit.links import Link, parse_link
 from exitgate.audit.records import VERSION
 from exitgate.audit.stretches import Stretch
+from exitgate.audit.torn import RECORD_START, is_torn, pieces
 from exitgate.errors import UserError
 from exitgate.terminal import inert
 
@@ -19,10 +19,7 @@ MAX_FINDINGS = 100
 MAX_BREAKS = 100_000
 """Bounds the memory that a shuffled log takes."""
 
-# Quotes inside JSON strings are escaped, so text from a request cannot hold this.
-_RECORD_START = b'{"v":'
 _OTHER_COMPRESSION = (b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")
-_HALF_A_TOKEN = re.compile(r"[a-z0-9.+\\-]{0,6}")
 
 
 class Scan:
@@ -76,20 +73,22 @@ class Scan:
         self.stretches.setdefault(chain, []).append(stretch)
 
     def _salvage(self, number: int, line: bytes) -> None:
-        """A gate may append just as another's write is cut short, and then they share a line."""
-        first, *others = line.split(_RECORD_START)
-        for piece in filter(None, [first, *(_RECORD_START + other for other in others)]):
+        parts, torn = pieces(line), False
+        for position, piece in enumerate(parts, 1):
             if record := parse_link(piece):
                 self._add(number, record, piece)
-            elif _is_torn(piece):
-                self.torn += 1
-                self.first_torn = self.first_torn or Place(self._file, number)
+                torn |= position < len(parts)  # It has lost its newline.
+            elif is_torn(piece):
+                torn = True
             elif re.match(rb'\{"v":(?!%d,)[1-9]\d*,' % VERSION, piece):
                 self._find("unreadable", number, "this record was edited, or is of a newer exitgate's format")
-            elif piece.startswith(_RECORD_START):
+            elif piece.startswith(RECORD_START):
                 self._find("edited", number, "this line is no longer a valid record")
             else:
                 self._find("inserted", number, "this line is not an audit record")
+        if torn:
+            self.torn += 1
+            self.first_torn = self.first_torn or Place(self._file, number)
 
     def _find(self, kind: Kind, number: int, message: str) -> None:
         if len(self.findings) < MAX_FINDINGS:
@@ -110,17 +109,3 @@ def _lines(file: BufferedReader) -> Iterator[bytes]:
             while line and line[-1] != 10:
                 line = read(MAX_LINE)
             yield b"..."
-
-
-def _is_torn(piece: bytes) -> bool:
-    """Whether it is the beginning of a record and no more, so that no lenient reader takes it for one."""
-    if not (piece.isascii() and _RECORD_START.startswith(piece[: len(_RECORD_START)])):
-        return False
-    try:
-        # Unlike `loads`, this does not fail on what follows a whole record.
-        json.JSONDecoder().raw_decode(piece.decode())
-    except json.JSONDecodeError as error:
-        return error.msg.startswith("Unterminated") or bool(_HALF_A_TOKEN.fullmatch(error.doc, error.pos))
-    except (ValueError, RecursionError):
-        pass
-    return False

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from exitgate.audit.records import VERSION, Record
+from exitgate.audit.torn import begins_a_record, pieces
 from exitgate.review.blocks import Block
 from exitgate.review.fields import fault
 from exitgate.review.logs import Logs
 from exitgate.terminal import count
 
 MAX_REPORTS = 20
-# Quotes inside JSON strings are escaped, so text from a request cannot hold this.
-_RECORD_START = b'{"v":'
 
 
 class LogReader:
@@ -38,17 +37,14 @@ class LogReader:
         for number, line in enumerate(block.data.split(b"\n"), block.line):
             if not line or line.isspace():
                 continue
-            record = _parse(line) or self._salvage(block.file, number, line)
-            if not record:
-                continue
-            if record["v"] > VERSION:
-                self._bad(
-                    block.file, number, f"a record of format {record['v']}; upgrade exitgate to read it"
-                )
-            elif self._typed and (what := fault(record)):
-                self._bad(block.file, number, what)
-            else:
-                yield record
+            for record in [whole] if (whole := _parse(line)) else self._salvage(block.file, number, line):
+                if record["v"] > VERSION:
+                    what = f"a record of format {record['v']}; upgrade exitgate to read it"
+                    self._bad(block.file, number, what)
+                elif self._typed and (wrong := fault(record)):
+                    self._bad(block.file, number, wrong)
+                else:
+                    yield record
 
     def report_more(self) -> None:
         """For a reader that never ends: counts the bad lines that were too many to name."""
@@ -56,12 +52,11 @@ class LogReader:
             self._report(f"{count(self._unnamed, 'more line')} could not be read.")
             self._unnamed = 0
 
-    def _salvage(self, name: str, number: int, line: bytes) -> Record | None:
-        """A gate may append just as another tears its line, and then the whole record follows the torn."""
-        torn = _RECORD_START.startswith(line[: len(_RECORD_START)].rstrip()) and not _is_json(line)
+    def _salvage(self, name: str, number: int, line: bytes) -> list[Record]:
+        parts = pieces(line)
+        torn = begins_a_record(parts[0].rstrip()) and not _is_json(line)
         self._bad(name, number, "a torn record" if torn else "not an audit record")
-        start = line.rfind(_RECORD_START)
-        return _parse(line[start:]) if torn and start > 0 else None
+        return list(filter(None, map(_parse, parts))) if torn else []
 
     def _bad(self, name: str, number: int, what: str) -> None:
         self.bad_lines += 1
