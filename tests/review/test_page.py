@@ -219,6 +219,33 @@ def test_a_slow_search_shows_that_the_table_is_stale_and_skips_what_was_typed_me
         assert eventually(lambda: not page.ask(faded))
 
 
+def test_a_search_takes_in_what_the_log_has_gained(tmp_path):
+    (log := tmp_path / "log").write_text(text(denied()))
+    with served(log, "--state", tmp_path) as url, log.open("a") as file:
+        print(text(denied("2", path="/late")), end="", file=file, flush=True)
+        assert "/late" in httpx.get(url.replace("/?", "/requests?"), trust_env=False).text
+
+
+def test_a_notice_that_moves_the_approve_button_disarms_it(start_gate, origin, page):
+    gate = start_gate({"api": origin.service("api.test", ask=["POST /**"])})
+    break_the_overview = """new Promise((done) => {
+        const real = fetch, state = () => document.querySelector("[data-answer=approve]").ariaDisabled;
+        window.fetch = (url, options) => real(url.replace("/overview", "/nowhere"), options);
+        const notice = document.querySelector("#trouble");
+        new MutationObserver(() => done(state())).observe(notice, { childList: true });
+    })"""
+    command = gate.curl_command("-m", "30", "-d", "x", "https://api.test/")
+    with (
+        served("--state", gate.state.directory) as url,
+        subprocess.Popen(command, stdout=subprocess.PIPE) as client,
+    ):
+        page.browser.get(url)
+        assert page.shows("[data-answer=approve]:not([aria-disabled=true])", "Approve")
+        disabled = page.ask(break_the_overview)
+        client.terminate()
+    assert disabled == "true"
+
+
 def test_the_server_answers_only_its_own_page(tmp_path):
     (log := tmp_path / "log").write_text(text(denied()))
     with served(log, "--state", tmp_path) as url, httpx.Client(trust_env=False) as client:

@@ -46,8 +46,6 @@ class Live:
 
     def overview(self, period: str) -> str:
         with self._lock:
-            if self._store.refresh():
-                self._parts.clear()
             return self._part(
                 (period,), lambda: page.overview(self._store, self._during(period), self._policy)
             )
@@ -97,6 +95,8 @@ class Live:
         )
 
     def _part(self, key: tuple[object, ...], make: Callable[[], str]) -> str:
+        if self._store.refresh():
+            self._parts.clear()
         # "Last hour" moves on, even while the log stands still.
         key = (*key, time.time() // 60)
         if key not in self._parts:

@@ -7,6 +7,7 @@ const live = "live" in document.body.dataset;
 const token = new URLSearchParams(location.search).get("token");
 const PAGE_ROWS = Number(document.body.dataset.pageRows ?? 50);
 const STEADY_MS = 1000;
+const PATIENCE_MS = 120_000;
 
 let picked = {};
 let rows = PAGE_ROWS;
@@ -97,7 +98,8 @@ function showBar(event) {
 }
 
 async function call(path, values, method = "GET") {
-  const reply = await fetch(`/${path}?${new URLSearchParams({ ...values, token })}`, { method }).catch(() => {
+  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const reply = await fetch(`/${path}?${new URLSearchParams({ ...values, token })}`, { method, signal }).catch(() => {
     throw new Error("exitgate audit ui does not answer, so this page is out of date.");
   });
   const text = await reply.text();
@@ -115,7 +117,10 @@ function swap(part, html) {
   for (const details of all("details", region)) details.open = open.has(details.dataset.key);
   all("[data-key]:not(details)", region).find((it) => it.dataset.key === focused)?.focus({ preventScroll: true });
   if (part === "integrity") showSeal();
-  if (part !== "waiting") return;
+  if (part === "waiting") waitingMoved();
+}
+
+function waitingMoved() {
   waitingChanged = performance.now();
   tick();
 }
@@ -149,7 +154,9 @@ async function renew(part, ticket) {
     troubles.set(part, error.message);
   }
   const [trouble = ""] = troubles.values();
-  if (one("#trouble").textContent !== trouble) Object.assign(one("#trouble"), { hidden: !trouble, textContent: trouble });
+  if (one("#trouble").textContent === trouble) return;
+  Object.assign(one("#trouble"), { hidden: !trouble, textContent: trouble });
+  waitingMoved();
 }
 
 async function poll(parts, pause, evenUnseen = false) {
