@@ -13,6 +13,7 @@ from exitgate.cli import audit_reading
 from exitgate.errors import UserError
 from exitgate.review import loading
 from exitgate.review.fields import FIELDS
+from exitgate.review.logs import Logs
 from exitgate.review.reader import LogReader
 from exitgate.review.store import Store
 from tests.review.commands import audit, objects, text
@@ -135,6 +136,17 @@ def test_a_copy_is_counted_once_and_a_file_that_only_begins_alike_is_read_whole(
     assert "log: read from line 3" in audit(*command, log).stderr
     assert sorted(row["id"] for row in objects(*command, log, other)) == list("1123456")
     assert "counted more than once" in audit(*command, log, other).stderr
+
+
+def test_a_log_that_is_rotated_just_after_it_was_read_is_not_called_a_copy(tmp_path):
+    (log := tmp_path / "log").write_bytes(lines(1))
+    notes, ids = [], []
+    for record in LogReader(Logs([log], with_rotated=True), notes.append):
+        ids.append(record["id"])
+        if log.exists():
+            log.write_bytes(lines(1, 2))
+            log.rename(tmp_path / "log.1")
+    assert (ids, notes) == (["1", "2"], [])
 
 
 def test_a_cut_gzip_gives_what_it_has_and_says_so(tmp_path, command):

@@ -40,6 +40,8 @@ class Place:
     line: int = 1
     tail: bytes = b""
     """What stands just before `offset`."""
+    inode: tuple[int, int] | None = None
+    """The file in which it was last read."""
 
 
 def decompressed(file: BufferedReader) -> BufferedIOBase:

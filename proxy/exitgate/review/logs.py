@@ -123,7 +123,8 @@ class Logs:
             if growing and len(first) < 1024 and not first.endswith(b"\n"):
                 return
             if first:
-                place = self._place(first.rstrip(), twins, path, stream)
+                place = self._place(first.rstrip(), twins, path, stream, version[:2])
+                place.inode = version[:2]
             with suppress(*GZIP_ERRORS):
                 stream.seek(place.offset)
             for block in blocks(inert(str(path)), stream, place, growing=growing):
@@ -134,12 +135,20 @@ class Logs:
         if not growing:
             self._finished.add(version)
 
-    def _place(self, first_line: bytes, twins: Counter[bytes], path: Path, stream: BufferedIOBase) -> Place:
+    def _place(
+        self,
+        first_line: bytes,
+        twins: Counter[bytes],
+        path: Path,
+        stream: BufferedIOBase,
+        inode: tuple[int, int],
+    ) -> Place:
         """Files that began alike from the start are read apart, unless one is a copy, as any later one is."""
         if self._first_pass and (twin := self._places.get((first_line, 0))):
             name = inert(str(path))
             if _repeats(stream, twin):
-                self.on_note(f"{name}: read from line {twin.line:,}, since it repeats an earlier file.")
+                if twin.inode != inode:
+                    self.on_note(f"{name}: read from line {twin.line:,}, since it repeats an earlier file.")
                 return twin
             self.on_note(f"{name} begins like an earlier file. Records in both are counted more than once.")
         key = (first_line, twins[first_line])
