@@ -88,6 +88,21 @@ def test_every_groups_lines_can_be_pasted_into_one_policy(tmp_path, with_policy)
         ]
 
 
+def test_a_new_service_is_not_named_like_one_in_the_log():
+    [group] = summary([request(service="api-test"), denied("2", port=8443)])["denials"]
+    assert list(yaml.safe_load(group["allow_with"])["services"]) == ["api-test-2"]
+
+
+def test_no_client_is_given_what_only_another_asked_for():
+    asked = {"one": "/public", "two": "/admin", "three": "/public"}
+    [group] = summary([denied(client=client, path=path) for client, path in asked.items()])["denials"]
+    lines = yaml.safe_load(group["allow_with"])
+    assert len(lines["services"]) == 2
+    for client, path in asked.items():
+        [name] = lines["clients"][client]["services"]
+        assert lines["services"][name]["allow"] == [f"GET {path}"]
+
+
 def test_a_host_is_new_only_if_no_earlier_record_has_it():
     records = [request(**day(1)), request("2", **day(5)), denied("3", host="new.test", **day(5))]
     found = summary(records, "--since", "2025-03-04")

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -23,30 +23,28 @@ _REDACTED = re.compile(r"\{[A-Za-z_]\w*\}")
 _RULES = "    allow: []"
 
 
-def allowing(groups: Iterable[Iterable[Record]], policy: Policy | None) -> Iterator[str]:
-    """Each group's lines. No two give a new service the same name, so that all can be pasted.
+def allowing(groups: Iterable[Sequence[Record]], policy: Policy | None, known: Iterable[str]) -> list[str]:
+    """Each group's lines. A new service is named like no other of them, and like none of the `known`.
 
     Without a policy, the lines rest on what the records say of it.
     """
-    taken: set[str] = set()
-    for examples in groups:
-        lines = _merged(examples, policy, taken)
-        taken.update(_NEW_SERVICE.findall(lines))
-        yield lines
+    taken = set(known)
+    return [_merged(examples, policy, taken) for examples in groups]
 
 
-def _merged(examples: Iterable[Record], policy: Policy | None, taken: set[str]) -> str:
+def _merged(examples: Sequence[Record], policy: Policy | None, taken: set[str]) -> str:
+    """Adds the names that it gives to `taken`."""
     rules: dict[str, list[str]] = {}
     clients: dict[str, None] = {}
-    for record in _each_client(examples):
-        service, _, client = (
-            _lines(record, policy, taken).removeprefix("services:\n").partition("\nclients:\n")
-        )
-        if service:
-            found = _ALLOW.search(service)
-            frame = _ALLOW.sub(_RULES, service.rstrip("\n")) + "\n"
-            rules.setdefault(frame, []).extend(_RULE.findall(found[1]) if found else ())
-            clients[client] = None
+    for records in _of_like_clients(examples):
+        for lines in [_lines(record, policy, taken) for record in records]:
+            taken.update(_NEW_SERVICE.findall(lines))
+            service, _, client = lines.removeprefix("services:\n").partition("\nclients:\n")
+            if service:
+                found = _ALLOW.search(service)
+                frame = _ALLOW.sub(_RULES, service.rstrip("\n")) + "\n"
+                rules.setdefault(frame, []).extend(_RULE.findall(found[1]) if found else ())
+                clients[client] = None
     services = "".join(
         frame.replace(_RULES, f"    allow: [{', '.join(dict.fromkeys(own))}]") for frame, own in rules.items()
     )
@@ -67,6 +65,15 @@ def _no_policy() -> Policy:
 
 def _each_client(examples: Iterable[Record]) -> Iterator[Record]:
     return (example | {"client": client} for example in examples for client in example["clients"] or [None])
+
+
+def _of_like_clients(examples: Sequence[Record]) -> Iterable[list[Record]]:
+    """Clients share a new service only if they asked for the same, so that none gains by another."""
+    alike: dict[tuple[bool, ...], list[Record]] = {}
+    for record in _each_client(examples):
+        asked = tuple(record["client"] in example["clients"] for example in examples)
+        alike.setdefault(asked, []).append(record)
+    return alike.values()
 
 
 def _request(record: Record) -> Request | None:

@@ -148,8 +148,9 @@ def _add_examples(store: Store, wanted: Filter, denials: list[Row], policy: Poli
     examples: dict[tuple[object, ...], list[Row]] = {}
     for row in chosen(store, wanted, query, hosts=hosts) if denials else ():
         examples.setdefault(_key(row), []).append(row)
+    known = [row["service"] for row in store.rows("SELECT DISTINCT service FROM attempts")]
     groups = [examples[_key(denial)] for denial in denials]
-    for denial, rows, lines in zip(denials, groups, mends.allowing(groups, policy), strict=True):
+    for denial, rows, lines in zip(denials, groups, mends.allowing(groups, policy, known), strict=True):
         denial["examples"] = [
             {name: row[name] for name in (*_ATTEMPT.split(", "), "detail", "clients", "requests")}
             for row in rows
