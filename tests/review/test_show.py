@@ -7,6 +7,7 @@ import sys
 from contextlib import closing
 from functools import partial
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -118,3 +119,17 @@ def test_csv_holds_no_formula_and_no_second_line():
         *("'=1+1", "'@a", "/a;'=2", "' -3", "200", "true")
     ]
     assert row["service"].endswith(r"\x1b[2J\u202e\n{{7*7}}")
+
+
+@pytest.mark.parametrize(
+    "command", [["show"], ["show", "--csv"], ["summary"], ["sql", "SELECT path FROM attempts"]]
+)
+def test_text_that_the_locale_cannot_print_is_escaped(command):
+    done = subprocess.run(
+        [*COMMAND[:-1], *command, "-"],
+        input=text(denied(path="/é中")).encode(),
+        capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": "latin-1"},
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert b"/\xe9\\u4e2d" in done.stdout

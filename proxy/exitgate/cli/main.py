@@ -1,5 +1,7 @@
 """The `exitgate` command."""
 
+import sys
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -25,6 +27,7 @@ COMMANDS = (
     "audit",
     "completion",
 )
+_PRINT_HOSTILE_TEXT = ("learn", "replay", "approvals", "audit")
 
 
 class Commands(LazyGroup):
@@ -48,5 +51,8 @@ class Commands(LazyGroup):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="exitgate")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Let a program reach only what a policy allows, with secrets that it never sees."""
+    if ctx.invoked_subcommand in _PRINT_HOSTILE_TEXT and isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
