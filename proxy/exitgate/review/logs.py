@@ -110,7 +110,8 @@ class Logs:
 
     def _read(self, path: Path, held: BufferedReader, twins: Counter[bytes]) -> Iterator[Block]:
         status = os.fstat(held.fileno())
-        version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+        inode = (status.st_dev, status.st_ino)
+        version = (*inode, status.st_size, status.st_mtime_ns)
         if version in self._finished:
             return
         growing = self._live and abs(time.time() - status.st_mtime) < SETTLED_SECONDS
@@ -123,8 +124,8 @@ class Logs:
             if growing and len(first) < 1024 and not first.endswith(b"\n"):
                 return
             if first:
-                place = self._place(first.rstrip(), twins, path, stream, version[:2])
-                place.inode = version[:2]
+                place = self._place(first.rstrip(), twins, path, stream, inode)
+                place.inode = inode
             with suppress(*GZIP_ERRORS):
                 stream.seek(place.offset)
             for block in blocks(inert(str(path)), stream, place, growing=growing):

@@ -29,22 +29,30 @@ def allowing(groups: Iterable[Sequence[Record]], policy: Policy | None, known: I
     Without a policy, the lines rest on what the records say of it.
     """
     taken = set(known)
-    return [_merged(examples, policy, taken) for examples in groups]
+    return [_merged(_suggestions(examples, policy, taken)) for examples in groups]
 
 
-def _merged(examples: Sequence[Record], policy: Policy | None, taken: set[str]) -> str:
-    """Adds the names that it gives to `taken`."""
+def _suggestions(examples: Sequence[Record], policy: Policy | None, taken: set[str]) -> list[str]:
+    """The lines for each example and client. Adds the names that it gives to `taken`."""
+    suggestions: list[str] = []
+    for records in _of_like_clients(examples):
+        alike = [_lines(record, policy, taken) for record in records]
+        # Only now, so that these share one new service.
+        taken.update(name for lines in alike for name in _NEW_SERVICE.findall(lines))
+        suggestions += alike
+    return suggestions
+
+
+def _merged(suggestions: Iterable[str]) -> str:
     rules: dict[str, list[str]] = {}
     clients: dict[str, None] = {}
-    for records in _of_like_clients(examples):
-        for lines in [_lines(record, policy, taken) for record in records]:
-            taken.update(_NEW_SERVICE.findall(lines))
-            service, _, client = lines.removeprefix("services:\n").partition("\nclients:\n")
-            if service:
-                found = _ALLOW.search(service)
-                frame = _ALLOW.sub(_RULES, service.rstrip("\n")) + "\n"
-                rules.setdefault(frame, []).extend(_RULE.findall(found[1]) if found else ())
-                clients[client] = None
+    for lines in suggestions:
+        service, _, client = lines.removeprefix("services:\n").partition("\nclients:\n")
+        if service:
+            found = _ALLOW.search(service)
+            frame = _ALLOW.sub(_RULES, service.rstrip("\n")) + "\n"
+            rules.setdefault(frame, []).extend(_RULE.findall(found[1]) if found else ())
+            clients[client] = None
     services = "".join(
         frame.replace(_RULES, f"    allow: [{', '.join(dict.fromkeys(own))}]") for frame, own in rules.items()
     )
@@ -69,9 +77,10 @@ def _each_client(examples: Iterable[Record]) -> Iterator[Record]:
 
 def _of_like_clients(examples: Sequence[Record]) -> Iterable[list[Record]]:
     """Clients share a new service only if they asked for the same, so that none gains by another."""
+    askers = [set(example["clients"]) for example in examples]
     alike: dict[tuple[bool, ...], list[Record]] = {}
     for record in _each_client(examples):
-        asked = tuple(record["client"] in example["clients"] for example in examples)
+        asked = tuple(record["client"] in clients for clients in askers)
         alike.setdefault(asked, []).append(record)
     return alike.values()
 

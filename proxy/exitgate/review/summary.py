@@ -132,7 +132,8 @@ def summarise(store: Store, wanted: Filter, top: int, policy: Policy | None = No
             found = max((row.pop("found") for row in rows), default=0)
         sections[name], left_out[name] = rows, found - len(rows)
     sections["denials"].sort(key=lambda denial: -denial["requests"])
-    _add_examples(store, wanted, sections["denials"], policy)
+    if sections["denials"]:
+        _add_examples(store, wanted, sections["denials"], policy)
     return Summary(totals, sections, left_out, store.reader.bad_lines)
 
 
@@ -146,7 +147,7 @@ def _add_examples(store: Store, wanted: Filter, denials: list[Row], policy: Poli
         ORDER BY {_COMMONEST}"""
     hosts = sorted({denial["host"] or "" for denial in denials})
     examples: dict[tuple[object, ...], list[Row]] = {}
-    for row in chosen(store, wanted, query, hosts=hosts) if denials else ():
+    for row in chosen(store, wanted, query, hosts=hosts):
         examples.setdefault(_key(row), []).append(row)
     known = [row["service"] for row in store.rows("SELECT DISTINCT service FROM attempts")]
     groups = [examples[_key(denial)] for denial in denials]
