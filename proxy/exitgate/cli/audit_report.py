@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from exitgate.cli import audit_options, audit_page, output
+from exitgate.cli import audit_options, audit_page, endings, output
 from exitgate.cli.audit_options import Source
 from exitgate.cli.audit_reading import reader_of, reading, say
 from exitgate.policy.load import load_policy
@@ -57,11 +57,12 @@ def report(
     reader = reader_of(source.logs(), wanted)
     if file != output.STDOUT and os.path.realpath(file) in map(os.path.realpath, reader.logs.files()):
         raise click.UsageError(f"-o {inert(str(file))} would overwrite the log. Name the page's own file.")
-    with closing(Store(reader)) as store:
+    with endings.after_cleaning_up(), closing(Store(reader)) as store:
         with reading(reader):
             store.refresh()
         if all(path != STDIN and path.is_file() for path in reader.logs.files()):
-            integrity = audit_page.verifier(source, key_files, retired).check(say)
+            with closing(audit_page.verifier(source, key_files, retired)) as verifier:
+                integrity = verifier.check(say)
         else:
             integrity = Integrity(
                 "unchecked", why="The log came through a pipe, which can be read only once."

@@ -7,7 +7,7 @@ from itertools import batched
 
 import click
 
-from exitgate.cli import audit_options, options
+from exitgate.cli import audit_options, endings, options
 from exitgate.cli.audit_options import Source
 from exitgate.cli.audit_reading import reader_of, reading, say
 from exitgate.review import sql as queries
@@ -34,7 +34,7 @@ def sql(query: str, source: Source, as_json: bool, as_csv: bool) -> None:
     """
     audit_options.one_format(as_json, as_csv)
     reader = reader_of(source.logs(), Filter())
-    with closing(Store(reader)) as store:
+    with endings.after_cleaning_up(), closing(Store(reader)) as store:
         queries.check(store, query)
         with reading(reader):
             store.refresh()

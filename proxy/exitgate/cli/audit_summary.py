@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from exitgate.audit.records import timestamp
-from exitgate.cli import audit_options, options
+from exitgate.cli import audit_options, endings, options
 from exitgate.cli.audit_options import Source
 from exitgate.cli.audit_reading import reader_of, reading
 from exitgate.policy.load import load_policy
@@ -32,7 +32,7 @@ def summary(source: Source, wanted: Filter, top: int, policy_file: Path | None, 
     """
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(), wanted)
-    with reading(reader), closing(Store(reader, UNNEEDED)) as store:
+    with endings.after_cleaning_up(), reading(reader), closing(Store(reader, UNNEEDED)) as store:
         store.refresh()
         found = summarise(store, wanted, top, policy)
     if as_json:

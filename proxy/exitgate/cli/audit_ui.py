@@ -1,12 +1,11 @@
 """`exitgate audit ui`: the page, live, with the requests that wait for an answer."""
 
-import signal
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import click
 
-from exitgate.cli import audit_options, audit_page, options
+from exitgate.cli import audit_options, audit_page, endings, options
 from exitgate.cli.audit_options import Source
 from exitgate.cli.audit_reading import reader_of, reading, say
 from exitgate.policy.load import load_policy
@@ -43,11 +42,9 @@ def ui(
     from exitgate.review.web.live import Live
     from exitgate.review.web.server import Server
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(live=True), wanted)
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
+    with suppress(KeyboardInterrupt), endings.as_interrupt(), ExitStack() as stack:
         stack.enter_context(closing(reader.logs))
         store = stack.enter_context(closing(Store(reader)))
         verifier = stack.enter_context(closing(audit_page.verifier(source, key_files, retired)))
