@@ -1,5 +1,6 @@
 """`audit report` and `audit ui` in Chromium, over the log of a real gate."""
 
+import signal
 import subprocess
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -68,15 +69,21 @@ def report(page, tmp_path):
 
 
 @contextmanager
-def served(*arguments):
+def serving(*arguments):
     with subprocess.Popen(
         [EXITGATE, "audit", "ui", *arguments], stdout=subprocess.PIPE, text=True
     ) as process:
         try:
-            yield process.stdout.readline().strip()
+            yield process
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+@contextmanager
+def served(*arguments):
+    with serving(*arguments) as process:
+        yield process.stdout.readline().strip()
 
 
 def test_a_report_answers_the_reviewer_and_works_by_keyboard(gate, report, tmp_path):
@@ -217,6 +224,26 @@ def test_a_slow_search_shows_that_the_table_is_stale_and_skips_what_was_typed_me
         assert page.shows(".request", "/quick")
         assert set(page.ask("searches")) == {"q", "quic"}
         assert eventually(lambda: not page.ask(faded))
+
+
+def test_a_page_whose_server_hangs_says_so_and_recovers(tmp_path, page):
+    (log := tmp_path / "log").write_text(text(denied(path="/old")))
+    with serving(log, "--state", tmp_path) as process:
+        page.browser.get(process.stdout.readline().strip())
+        assert page.shows(".request", "/old")
+        page.ask(
+            "(patient = AbortSignal.timeout, AbortSignal.timeout = () => patient.call(AbortSignal, 300), 0)"
+        )
+        process.send_signal(signal.SIGSTOP)
+        try:
+            page.press("/", "new")
+            assert page.shows("#trouble", "does not answer")
+            page.ask("(AbortSignal.timeout = patient, 0)")
+            log.write_text(text(denied(path="/old"), denied("2", path="/new")))
+        finally:
+            process.send_signal(signal.SIGCONT)
+        assert page.shows(".request", "/new")
+        assert page.shows("#trouble")
 
 
 def test_a_search_takes_in_what_the_log_has_gained(tmp_path):
