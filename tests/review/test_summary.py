@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 
@@ -167,3 +169,15 @@ def test_whatever_the_fields_hold_every_line_stays_printable(value):
     assert all(line.isprintable() for line in printed.split("\n"))
     assert (r"\x1b[2J" in printed) == bool(value)
     assert audit("report", "-", "-o", "-", input=text(*records)).stdout.count("</script>") == 1
+
+
+def test_repeated_lines_add_to_the_counts_and_do_not_multiply_them():
+    approval = SHARED | {"event": "approval", "id": "1", "outcome": "approved"}
+    log = text(approval, request(secrets=["TOKEN"]), response(bytes_sent=5)) * 3 + text(request("2"))
+    result = audit("summary", "-", "--json", input=log)
+    found = json.loads(result.stdout)
+    assert columns([found["totals"]], "requests", "bytes_sent") == [(4, 15)]
+    assert (found["secrets"][0]["requests"], len(found["uploads"]), len(found["approvals"])) == (3, 3, 3)
+    assert "more than once" in result.stderr
+    for command in (["show"], ["sql", "FROM requests"]):
+        assert sorted(row["bytes_sent"] or 0 for row in objects(*command, "-", input=log)) == [0, 5, 5, 5]

@@ -32,11 +32,14 @@ _VIEWS = {
     "policies": ("policy", "time outcome policy previous error chain seq"),
     "starts": ("start", "time version policy report_only chain seq"),
 }
+_REPEATS = "SELECT 1 FROM responses HAVING count(*) > count(DISTINCT exchange)"
+_FIRST_RESPONSES = "(SELECT DISTINCT ON (exchange) * FROM responses ORDER BY time)"
+"""Too slow for every log."""
 
 
 class Store:
     def __init__(self, reader: LogReader, unneeded: Collection[str] = ()) -> None:
-        self.reader = reader
+        self.reader, self._repeats = reader, False
         self._directory = TemporaryDirectory(prefix="exitgate-review-")
         self.database = _connect(Path(self._directory.name))
         self._loader = Loader(self.database, Path(self._directory.name), unneeded)
@@ -46,7 +49,9 @@ class Store:
     def refresh(self) -> bool:
         """Takes in what the logs have gained, and says whether there was anything."""
         try:
-            return self._loader.load(self.reader)
+            if found := self._loader.load(self.reader):
+                self._mind_repeats()
+            return found
         except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise UserError(f"Cannot load the log: {inert(str(error))}. Is there room in $TMPDIR?") from None
 
@@ -58,6 +63,16 @@ class Store:
     def close(self) -> None:
         self.database.close()
         self._directory.cleanup()
+
+    def _mind_repeats(self) -> None:
+        """A plain join would give each copy of a request once for every copy of its response."""
+        if not self._repeats and self.rows(_REPEATS):
+            self._repeats = True
+            self.database.execute(f"CREATE OR REPLACE VIEW requests AS {_requests(_FIRST_RESPONSES)}")
+            self.reader.logs.on_note(
+                "Some responses are in the log more than once, so the counts may be too high. "
+                "`exitgate audit verify` finds repeated records."
+            )
 
 
 def plain(value: Any) -> Any:
@@ -93,13 +108,14 @@ def _views() -> Iterator[tuple[str, str]]:
     yield "records", f"SELECT {select(fields.FIELDS)} FROM loaded"
     for view, (event, names) in _VIEWS.items():
         yield view, f"SELECT {select(names.split())}, exchange FROM loaded WHERE event = '{event}'"
+    yield "requests", _requests("responses")
+
+
+def _requests(responses: str) -> str:
     answer = ", ".join(f"s.{name}" for name in _RESPONSE.split())
-    yield (
-        "requests",
-        f"""SELECT a.* EXCLUDE (exchange), {answer},
+    return f"""SELECT a.* EXCLUDE (exchange), {answer},
             s.time AS response_time, s.reason AS response_reason, exchange
-        FROM attempts a LEFT JOIN responses s USING (exchange)""",
-    )
+        FROM attempts a LEFT JOIN {responses} s USING (exchange)"""
 
 
 def _column(name: str) -> str:

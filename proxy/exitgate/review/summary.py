@@ -65,7 +65,10 @@ _SECTIONS = {
     ),
     "approvals": (
         f"""SELECT a.time, a.id, outcome, "by", via, seconds, waited_ms, client, method, {_PLACE}, path
-        FROM (FROM approvals WHERE {{period}}) a {{join}} chosen USING (exchange)""",
+        FROM (FROM approvals WHERE {{period}}) a
+        {{join}} (
+            SELECT DISTINCT ON (exchange) * FROM chosen SEMI JOIN approvals USING (exchange) ORDER BY time
+        ) USING (exchange)""",
         "time DESC",
     ),
     # A gate that starts under another policy than the last one has changed it too.
