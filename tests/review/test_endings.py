@@ -11,19 +11,25 @@ from tests.review.commands import text
 from tests.review.records import denied
 from tests.support.gate import EXITGATE, eventually
 
-ENDLESS = "SELECT sum(hash(range)) FROM range(1_000_000_000_000)"
+# DuckDB does not return to Python from within this join.
+ENDLESS = (
+    "SELECT count(*) FROM records a, records b, records c, records d WHERE hash(a.id, b.id, c.id, d.id) = 1"
+)
+HEEDING = ["env", "--default-signal"]
+"""A test run in the background would pass on an ignored SIGINT."""
 
 
 @contextmanager
 def reviewing(tmp_path, *arguments, under=()):
     """It is reading its input, and has made its copy."""
     with subprocess.Popen(
-        [*under, EXITGATE, "audit", *arguments],
+        [*HEEDING, *under, EXITGATE, "audit", *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(tmp_path)},
+        process_group=0,
     ) as process:
         try:
             process.stdin.write(text(denied()) * 1000 + "junk\n")
@@ -39,24 +45,53 @@ def reviewing(tmp_path, *arguments, under=()):
     [
         (["summary"], signal.SIGTERM),
         (["report", "-o", "-"], signal.SIGHUP),
-        (["sql", "FROM requests"], signal.SIGTERM),
+        (["sql", "FROM requests"], signal.SIGKILL),
     ],
     ids=["summary", "report", "sql"],
 )
 def test_a_signal_ends_a_command_that_is_reading_and_leaves_no_copy(tmp_path, command, ending):
     with reviewing(tmp_path, *command, "-") as process:
-        process.send_signal(ending)
+        os.killpg(process.pid, ending)  # As timeout(1) and a terminal do.
         assert (process.wait(30), process.stdout.read(), process.stderr.read()) == (-ending, "", "")
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_signal_ends_a_long_query_and_leaves_no_copy(tmp_path):
+@pytest.mark.parametrize(
+    ("ending", "code", "said"), [(signal.SIGTERM, -signal.SIGTERM, ""), (signal.SIGINT, 1, "Aborted!")]
+)
+def test_a_signal_ends_a_long_query_and_leaves_no_copy(tmp_path, ending, code, said):
     with reviewing(tmp_path, "sql", ENDLESS, "-") as process:
         process.stdin.close()
         assert "1 line could not be read.\n" in process.stderr
-        process.terminate()
-        assert process.wait(30) == -signal.SIGTERM
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.5)
+        process.send_signal(ending)
+        assert (process.wait(20), process.stderr.read().strip()) == (code, said)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_stops_a_page_that_is_starting_and_leaves_no_copy(tmp_path, ending):
+    (log := tmp_path / "log").write_text(text(denied()) * 20_000)
+    (scratch := tmp_path / "scratch").mkdir()
+    with subprocess.Popen(
+        [*HEEDING, EXITGATE, "audit", "ui", log],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(scratch)},
+    ) as process:
+        try:
+            eventually(lambda: any(scratch.glob("exitgate-*")))
+            process.send_signal(ending)
+            assert b"Traceback" not in process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, list(scratch.iterdir())) == (0, [])
+
+
+def test_the_copy_is_for_its_owner_alone(tmp_path):
+    with reviewing(tmp_path, "summary", "-"):
+        assert [directory.stat().st_mode & 0o777 for directory in tmp_path.iterdir()] == [0o700]
 
 
 def test_under_nohup_a_summary_outlives_its_terminal(tmp_path):

@@ -57,12 +57,12 @@ def report(
     reader = reader_of(source.logs(), wanted)
     if file != output.STDOUT and os.path.realpath(file) in map(os.path.realpath, reader.logs.files()):
         raise click.UsageError(f"-o {inert(str(file))} would overwrite the log. Name the page's own file.")
-    with endings.after_cleaning_up(), closing(Store(reader)) as store:
+    verifier = audit_page.verifier(source, key_files, retired)
+    with endings.aborted_by_ctrl_c(verifier.close), closing(verifier), closing(Store(reader)) as store:
         with reading(reader):
             store.refresh()
         if all(path != STDIN and path.is_file() for path in reader.logs.files()):
-            with closing(audit_page.verifier(source, key_files, retired)) as verifier:
-                integrity = verifier.check(say)
+            integrity = verifier.check(say)
         else:
             integrity = Integrity(
                 "unchecked", why="The log came through a pipe, which can be read only once."

@@ -34,7 +34,7 @@ def sql(query: str, source: Source, as_json: bool, as_csv: bool) -> None:
     """
     audit_options.one_format(as_json, as_csv)
     reader = reader_of(source.logs(), Filter())
-    with endings.after_cleaning_up(), closing(Store(reader)) as store:
+    with endings.aborted_by_ctrl_c(), closing(Store(reader)) as store:
         queries.check(store, query)
         with reading(reader):
             store.refresh()

@@ -32,7 +32,7 @@ def summary(source: Source, wanted: Filter, top: int, policy_file: Path | None, 
     """
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(), wanted)
-    with endings.after_cleaning_up(), reading(reader), closing(Store(reader, UNNEEDED)) as store:
+    with endings.aborted_by_ctrl_c(), reading(reader), closing(Store(reader, UNNEEDED)) as store:
         store.refresh()
         found = summarise(store, wanted, top, policy)
     if as_json:

@@ -1,6 +1,6 @@
 """`exitgate audit ui`: the page, live, with the requests that wait for an answer."""
 
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -44,12 +44,9 @@ def ui(
 
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(live=True), wanted)
-    with suppress(KeyboardInterrupt), endings.as_interrupt(), ExitStack() as stack:
-        stack.enter_context(closing(reader.logs))
-        store = stack.enter_context(closing(Store(reader)))
-        verifier = stack.enter_context(closing(audit_page.verifier(source, key_files, retired)))
-        live = stack.enter_context(closing(Live(store, wanted, policy, Watch(verifier), source.state)))
-        server = Server(live, port)
+    verifier = audit_page.verifier(source, key_files, retired)
+    with endings.stopped_by_signals(verifier.close), closing(reader.logs), closing(Store(reader)) as store:
+        server = Server(Live(store, wanted, policy, Watch(verifier), source.state), port)
         with reading(reader):
             store.refresh()
         click.echo(server.url)

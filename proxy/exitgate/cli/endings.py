@@ -1,37 +1,51 @@
-"""Lets a command remove its temporary files when it is told to end."""
+"""Ends a review as soon as it is told to, whatever DuckDB is doing. `review.scratch` removes its files."""
 
+import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+type Step = Callable[[], object]
+
+_STDERR = 2
+
+
+def aborted_by_ctrl_c(*steps: Step) -> AbstractContextManager[None]:
+    """As click ends any other command."""
+    return _ended_by([signal.SIGINT], 1, [*steps, lambda: os.write(_STDERR, b"\nAborted!\n")])
+
+
+def stopped_by_signals(*steps: Step) -> AbstractContextManager[None]:
+    return _ended_by([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], 0, steps)
 
 
 @contextmanager
-def as_interrupt() -> Iterator[list[int]]:
-    """Lists the first SIGTERM or SIGHUP, and raises KeyboardInterrupt. Later ones let the clean-up end."""
-    came: list[int] = []
-
-    def handler(number: int, _: object) -> None:
-        if not came:
-            came.append(number)
-            raise KeyboardInterrupt
-
+def _ended_by(signals: Sequence[int], code: int, steps: Sequence[Step]) -> Iterator[None]:
+    """A thread does it, since a handler would wait for the query."""
     # One that is ignored, as under nohup, stays so.
-    heeded = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is not signal.SIG_IGN]
-    before = {number: signal.signal(number, handler) for number in heeded}
+    heeded = [number for number in signals if signal.getsignal(number) is not signal.SIG_IGN]
+    heard, told = socket.socketpair()
+
+    def watch() -> None:
+        while number := heard.recv(1):
+            if number[0] in heeded:
+                for step in steps:
+                    with suppress(OSError):
+                        step()
+                os._exit(code)
+
+    told.setblocking(False)
+    woken_before = signal.set_wakeup_fd(told.fileno())
+    before = {number: signal.signal(number, lambda *_: None) for number in heeded}
+    (watcher := threading.Thread(target=watch)).start()
     try:
-        yield came
+        yield
     finally:
         for number, previous in before.items():
             signal.signal(number, previous)
-
-
-@contextmanager
-def after_cleaning_up() -> Iterator[None]:
-    """Such a signal still ends the process, once the block has been left."""
-    came: list[int] = []
-    try:
-        with as_interrupt() as came:
-            yield
-    finally:
-        if came:
-            signal.raise_signal(came[0])
+        signal.set_wakeup_fd(woken_before)
+        told.close()
+        watcher.join()
+        heard.close()

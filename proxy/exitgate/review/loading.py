@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import cycle, islice
@@ -80,9 +80,6 @@ class _Lane:
         query = f"SELECT rowid - $1 FROM {table} WHERE rowid >= $1 AND NOT ({_KEPT}) ORDER BY 1"
         return self._again([row for (row,) in run(query, [first]).fetchall()])
 
-    def interrupt(self) -> None:
-        self._connection.interrupt()
-
     def _again(self, doubted: list[int] | None) -> Iterator[Block]:
         """The batch's lines with these numbers, or all of them, and its faults."""
         first = 0
@@ -120,13 +117,7 @@ class Loader:
         failures: list[UserError] = []
         blocks, found = _until_failure(reader.logs.read(), failures), False
         loading: deque[Future[Iterator[Block]]] = deque()
-        with (
-            _one_thread_fewer(self._database),
-            ThreadPoolExecutor(len(self._lanes)) as pool,
-            ExitStack() as leaving,
-        ):
-            for lane in self._lanes:  # Or Ctrl-C would wait for their batches.
-                leaving.callback(lane.interrupt)
+        with _one_thread_fewer(self._database), ThreadPoolExecutor(len(self._lanes)) as pool:
             for lane in cycle(self._lanes):
                 if len(loading) == len(self._lanes):
                     self._judge(loading.popleft().result(), reader)

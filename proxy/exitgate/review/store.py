@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -14,6 +14,7 @@ from exitgate.errors import UserError
 from exitgate.review import fields
 from exitgate.review.loading import Loader
 from exitgate.review.reader import LogReader
+from exitgate.review.scratch import scratch
 from exitgate.terminal import inert
 
 type Row = dict[str, Any]
@@ -40,9 +41,10 @@ _FIRST_RESPONSES = "(SELECT DISTINCT ON (exchange) * FROM responses ORDER BY tim
 class Store:
     def __init__(self, reader: LogReader, unneeded: Collection[str] = ()) -> None:
         self.reader, self._repeats = reader, False
-        self._directory = TemporaryDirectory(prefix="exitgate-review-")
-        self.database = _connect(Path(self._directory.name))
-        self._loader = Loader(self.database, Path(self._directory.name), unneeded)
+        self._held = ExitStack()
+        directory = self._held.enter_context(scratch())
+        self.database = self._held.enter_context(_connect(directory))
+        self._loader = Loader(self.database, directory, unneeded)
         for name, query in _views():
             self.database.execute(f"CREATE VIEW {name} AS {query}")
 
@@ -61,8 +63,7 @@ class Store:
         return [dict(zip(names, map(plain, row), strict=True)) for row in result.fetchall()]
 
     def close(self) -> None:
-        self.database.close()
-        self._directory.cleanup()
+        self._held.close()
 
     def _mind_repeats(self) -> None:
         """A plain join would give each copy of a request once for every copy of its response."""

@@ -76,10 +76,6 @@ class Live:
     def answer(self, request_id: str, *, approve: bool) -> bool:
         return Gates(self._state, len).answer(request_id, approve=approve, via="ui")
 
-    def close(self) -> None:
-        """No query runs after this, so the store can be closed."""
-        self._lock.acquire()
-
     def _during(self, period: str) -> Filter:
         """A period narrows what the command's own filters chose."""
         _, since, until = PERIODS.get(period, PERIODS[""])
