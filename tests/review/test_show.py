@@ -124,12 +124,13 @@ def test_csv_holds_no_formula_and_no_second_line():
 @pytest.mark.parametrize(
     "command", [["show"], ["show", "--csv"], ["summary"], ["sql", "SELECT path FROM attempts"]]
 )
-def test_text_that_the_locale_cannot_print_is_escaped(command):
+@pytest.mark.parametrize(("encoding", "shown"), [("latin-1", b"/\xe9\\u4e2d"), ("ascii", rb"/\xe9\u4e2d")])
+def test_text_that_the_locale_cannot_print_is_escaped(command, encoding, shown):
     done = subprocess.run(
         [*COMMAND[:-1], *command, "-"],
         input=text(denied(path="/é中")).encode(),
         capture_output=True,
-        env=os.environ | {"PYTHONIOENCODING": "latin-1"},
+        env=os.environ | {"PYTHONIOENCODING": encoding},
     )
     assert (done.returncode, done.stderr) == (0, b"")
-    assert b"/\xe9\\u4e2d" in done.stdout
+    assert shown in done.stdout

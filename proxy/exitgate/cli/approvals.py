@@ -13,7 +13,7 @@ from exitgate.approvals.client import Gates
 from exitgate.approvals.duration import parse_duration, spell_duration
 from exitgate.approvals.held import Held
 from exitgate.cli import options
-from exitgate.cli.output import say
+from exitgate.cli.output import print_result, say
 from exitgate.terminal import inert
 
 _id = click.argument("request_id", metavar="ID")
@@ -96,4 +96,4 @@ def _print(held: Held, as_json: bool, *, brief: bool) -> None:
     columns = shutil.get_terminal_size((200, 24)).columns
     space = view.Space(columns, body_lines=8, field_lines=4) if brief else view.Space(columns)
     title = f"{held.id}  is denied in {view.seconds_left(held)} s unless it is approved"
-    click.echo("\n".join([title, *view.describe(held, space, headers=not brief), ""]))
+    print_result("\n".join([title, *view.describe(held, space, headers=not brief), ""]))

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from exitgate.audit.records import timestamp
-from exitgate.cli import audit_options, endings, options
+from exitgate.cli import audit_options, endings, options, output
 from exitgate.cli.audit_options import Source
 from exitgate.cli.audit_reading import reader_of, reading
 from exitgate.policy.load import load_policy
@@ -40,4 +40,6 @@ def summary(source: Source, wanted: Filter, top: int, policy_file: Path | None, 
         period = {name: time and timestamp(time) for name, time in bounds.items()}
         click.echo(json.dumps(period | found.as_object()))
     else:
-        click.echo("\n".join(summary_lines(found)), color=False if os.environ.get("NO_COLOR") else None)
+        output.print_result(
+            "\n".join(summary_lines(found)), color=False if os.environ.get("NO_COLOR") else None
+        )

@@ -16,7 +16,7 @@ from exitgate.audit.heads import read_heads
 from exitgate.audit.rotated import rotated_files
 from exitgate.audit.witness import find_heads, has_written
 from exitgate.audit.wording import lines
-from exitgate.cli import options
+from exitgate.cli import options, output
 from exitgate.errors import UserError
 from exitgate.review import moments
 from exitgate.state import AUDIT_NAME
@@ -80,7 +80,7 @@ def verify(
     if as_json:
         click.echo(json.dumps({"intact": report.intact, "records": report.records, **asdict(report)}))
     else:
-        click.echo("\n".join(map(inert, lines(report))))
+        output.print_result("\n".join(map(inert, lines(report))))
     sys.exit(0 if report.intact and not (strict and report.unproved) else 1)
 
 

@@ -1,7 +1,8 @@
-"""Where a command's output goes when it is not printed as a result: to standard error, or to a file."""
+"""Where a command's output goes: to standard output, to standard error, or to a file."""
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import click
@@ -10,6 +11,11 @@ from exitgate.errors import UserError
 from exitgate.terminal import inert
 
 STDOUT = Path("-")
+
+
+def print_result(text: str, color: bool | None = None) -> None:
+    """Left to choose the stream, click would write UTF-8 to a terminal that takes only ASCII."""
+    click.echo(text, sys.stdout, color=color)
 
 
 def say(text: str) -> None:

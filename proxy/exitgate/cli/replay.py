@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from exitgate.cli import options
-from exitgate.cli.output import say
+from exitgate.cli.output import print_result, say
 from exitgate.errors import UserError
 from exitgate.policy.load import load_policy
 from exitgate.policy.problems import nearest, quote
@@ -43,5 +43,5 @@ def replay(logs: tuple[Path, ...], policy_file: Path, client: str | None, as_jso
         if reader.bad_lines:
             raise SystemExit(2)
     for line in map(json.dumps, report.objects()) if as_json else report.lines():
-        click.echo(line)
+        print_result(line)
     raise SystemExit(1 if report.changes else 0)
