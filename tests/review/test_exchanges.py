@@ -10,6 +10,14 @@ def test_gates_that_use_the_same_id_are_kept_apart():
     assert [exchange.response["status"] for exchange in exchanges(records)] == [404, 200]
 
 
+def test_copies_of_a_request_take_the_copies_of_its_response_in_turn():
+    records = [request(seq=1), request(seq=2), response(seq=3), response(seq=4)]
+    assert [(e.request, e.response) for e in exchanges(records)] == [
+        (records[0], records[2]),
+        (records[1], records[3]),
+    ]
+
+
 def test_a_request_that_never_ends_holds_back_only_a_window():
     records = iter([request("open"), *(denied(str(number)) for number in range(10))])
     assert next(exchanges(records, window=3)).request["id"] == "open"

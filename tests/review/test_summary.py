@@ -181,3 +181,12 @@ def test_repeated_lines_add_to_the_counts_and_do_not_multiply_them():
     assert "more than once" in result.stderr
     for command in (["show"], ["sql", "FROM requests"]):
         assert sorted(row["bytes_sent"] or 0 for row in objects(*command, "-", input=log)) == [0, 5, 5, 5]
+
+
+@pytest.mark.parametrize(("requests", "responses"), [(1, 1), (5, 1), (1, 5), (5, 5)])
+def test_a_report_warns_of_repeated_lines_and_keeps_to_its_rows(requests, responses):
+    log = text(request(path="/again")) * requests + text(response()) * responses
+    result = audit("report", "-", "-o", "-", "--rows", "1", input=log)
+    repeated = requests + responses > 2
+    assert ("more than once" in result.stdout, "more than once" in result.stderr) == (repeated, repeated)
+    assert result.stdout.count('<details class="request"') == 1

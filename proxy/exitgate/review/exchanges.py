@@ -31,21 +31,31 @@ class Exchange:
 
 def exchanges(records: Iterable[Record], window: int = WINDOW) -> Iterator[Exchange]:
     queue: deque[tuple[str, Exchange]] = deque()
-    waiting: dict[str, Exchange] = {}
+    # A key has several where lines were repeated.
+    waiting: dict[str, deque[Exchange]] = {}
+
+    def waits(key: str, exchange: Exchange) -> bool:
+        return key in waiting and waiting[key][0] is exchange
+
+    def release(key: str) -> Exchange:
+        if len(copies := waiting[key]) == 1:
+            del waiting[key]
+        return copies.popleft()
+
     for record in records:
         key = f"{record.get('chain')} {record.get('id')}"
         if record["event"] == "request":
             queue.append((key, exchange := Exchange(record)))
             if forwarded(record):
-                waiting[key] = exchange
+                waiting.setdefault(key, deque()).append(exchange)
         elif record["event"] == "response":
             if key in waiting:
-                waiting.pop(key).response = record
+                release(key).response = record
             else:
                 queue.append((key, Exchange(None, record)))
-        while queue and (len(queue) > window or waiting.get(queue[0][0]) is not queue[0][1]):
+        while queue and (len(queue) > window or not waits(*queue[0])):
             key, exchange = queue.popleft()
-            if waiting.get(key) is exchange:
-                del waiting[key]
+            if waits(key, exchange):
+                release(key)
             yield exchange
     yield from (exchange for _, exchange in queue)

@@ -33,14 +33,16 @@ _VIEWS = {
     "policies": ("policy", "time outcome policy previous error chain seq"),
     "starts": ("start", "time version policy report_only chain seq"),
 }
-_REPEATS = "SELECT 1 FROM responses HAVING count(*) > count(DISTINCT exchange)"
+_REPEATS = "SELECT 1 FROM {} HAVING count(*) > count(DISTINCT exchange)"
 _FIRST_RESPONSES = "(SELECT DISTINCT ON (exchange) * FROM responses ORDER BY time)"
 """Too slow for every log."""
 
 
 class Store:
     def __init__(self, reader: LogReader, unneeded: Collection[str] = ()) -> None:
-        self.reader, self._repeats = reader, False
+        self.reader = reader
+        self.repeats = False
+        """Whether a request or a response stands in the logs more than once."""
         self._held = ExitStack()
         directory = self._held.enter_context(scratch())
         self.database = self._held.enter_context(_connect(directory))
@@ -67,12 +69,12 @@ class Store:
 
     def _mind_repeats(self) -> None:
         """A plain join would give each copy of a request once for every copy of its response."""
-        if not self._repeats and self.rows(_REPEATS):
-            self._repeats = True
+        if not self.repeats and any(self.rows(_REPEATS.format(view)) for view in ("attempts", "responses")):
+            self.repeats = True
             self.database.execute(f"CREATE OR REPLACE VIEW requests AS {_requests(_FIRST_RESPONSES)}")
             self.reader.logs.on_note(
-                "Some responses are in the log more than once, so the counts may be too high. "
-                "`exitgate audit verify` finds repeated records."
+                "Some records are in the log more than once, so the counts may be too high. "
+                "`exitgate audit verify` finds them."
             )
 
 

@@ -52,8 +52,8 @@ def sample(store: Store, wanted: Filter, most: int) -> Listing:
 
 def _whole(store: Store, keys: list[Row]) -> list[Row]:
     """Fetched apart, since sorting whole rows takes many times the memory."""
-    query = """
+    query = f"""
         FROM requests SEMI JOIN (
             SELECT unnest($exchanges::UBIGINT[]) AS exchange, unnest($times::TIMESTAMP[]) AS time
-        ) USING (exchange, time) ORDER BY time DESC, seq DESC"""
+        ) USING (exchange, time) ORDER BY time DESC, seq DESC LIMIT {len(keys)}"""
     return store.rows(query, {"exchanges": [k["exchange"] for k in keys], "times": [k["time"] for k in keys]})

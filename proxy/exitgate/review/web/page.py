@@ -48,6 +48,7 @@ def overview(store: Store, wanted: Filter, policy: Policy | None, top: int = TOP
             timeline=timeline(store, wanted, summary.totals),
             scope=wanted.describe(),
             bad_lines=store.reader.reported,
+            repeats=store.repeats,
         )
     )
 
