@@ -3,7 +3,8 @@
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -87,6 +88,40 @@ def test_a_signal_stops_a_page_that_is_starting_and_leaves_no_copy(tmp_path, end
         finally:
             process.kill()
     assert (process.returncode, list(scratch.iterdir())) == (0, [])
+
+
+def sweeper_of(process):
+    return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_command_removes_its_copy_itself_when_it_can(tmp_path, interrupted):
+    """As the first process of a container it must, since no other outlives it."""
+    with reviewing(tmp_path, "summary", "-") as process:
+        os.kill(sweeper_of(process), signal.SIGKILL)
+        process.send_signal(signal.SIGINT) if interrupted else process.stdin.close()
+        assert process.wait(30) == interrupted
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_every_process_leaves_no_copy(tmp_path, ending):
+    with reviewing(tmp_path, "summary", "-") as process:
+        os.kill(sweeper_of(process), ending)
+        process.send_signal(ending)
+        assert "Traceback" not in process.stderr.read()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_ctrl_c_ends_a_command_whose_errors_nobody_reads(tmp_path):
+    with reviewing(tmp_path, "summary", "-") as process:
+        pipe = os.open(f"/proc/{process.pid}/fd/2", os.O_WRONLY | os.O_NONBLOCK)
+        with suppress(BlockingIOError):
+            while os.write(pipe, b"." * 4096):
+                pass
+        os.close(pipe)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == 1
 
 
 def test_the_copy_is_for_its_owner_alone(tmp_path):

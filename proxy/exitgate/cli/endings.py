@@ -1,11 +1,14 @@
-"""Ends a review as soon as it is told to, whatever DuckDB is doing. `review.scratch` removes its files."""
+"""Ends a review as soon as it is told to, whatever DuckDB is doing."""
 
 import os
+import select
 import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+
+from exitgate.review import scratch
 
 type Step = Callable[[], object]
 
@@ -14,11 +17,17 @@ _STDERR = 2
 
 def aborted_by_ctrl_c(*steps: Step) -> AbstractContextManager[None]:
     """As click ends any other command."""
-    return _ended_by([signal.SIGINT], 1, [*steps, lambda: os.write(_STDERR, b"\nAborted!\n")])
+    return _ended_by([signal.SIGINT], 1, [*steps, _say_aborted])
 
 
 def stopped_by_signals(*steps: Step) -> AbstractContextManager[None]:
-    return _ended_by([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], 0, steps)
+    return _ended_by(scratch.ENDINGS, 0, steps)
+
+
+def _say_aborted() -> None:
+    """Unless that would wait for a pipe's reader."""
+    if select.select([], [_STDERR], [], 0)[1]:
+        os.write(_STDERR, b"\nAborted!\n")
 
 
 @contextmanager
@@ -31,7 +40,7 @@ def _ended_by(signals: Sequence[int], code: int, steps: Sequence[Step]) -> Itera
     def watch() -> None:
         while number := heard.recv(1):
             if number[0] in heeded:
-                for step in steps:
+                for step in (*steps, scratch.remove_all):
                     with suppress(OSError):
                         step()
                 os._exit(code)
