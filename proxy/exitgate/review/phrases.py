@@ -7,6 +7,8 @@ from exitgate.terminal import inert
 
 _HASH_SHOWN = 12
 
+REPEATS = "Some records are in the log more than once, so the counts may be too high."
+
 
 def place(row: Record) -> str:
     return origin(row).removeprefix("https://") or "(no host)"

@@ -11,7 +11,7 @@ import duckdb
 
 from exitgate.audit.records import timestamp
 from exitgate.errors import UserError
-from exitgate.review import fields
+from exitgate.review import fields, phrases
 from exitgate.review.loading import Loader
 from exitgate.review.reader import LogReader
 from exitgate.review.scratch import scratch
@@ -72,10 +72,7 @@ class Store:
         if not self.repeats and any(self.rows(_REPEATS.format(view)) for view in ("attempts", "responses")):
             self.repeats = True
             self.database.execute(f"CREATE OR REPLACE VIEW requests AS {_requests(_FIRST_RESPONSES)}")
-            self.reader.logs.on_note(
-                "Some records are in the log more than once, so the counts may be too high. "
-                "`exitgate audit verify` finds them."
-            )
+            self.reader.logs.on_note(f"{phrases.REPEATS} `exitgate audit verify` finds them.")
 
 
 def plain(value: Any) -> Any:
