@@ -46,9 +46,10 @@ def reviewing(tmp_path, *arguments, under=()):
     [
         (["summary"], signal.SIGTERM),
         (["report", "-o", "-"], signal.SIGHUP),
+        (["sql", "FROM requests"], signal.SIGTERM),
         (["sql", "FROM requests"], signal.SIGKILL),
     ],
-    ids=["summary", "report", "sql"],
+    ids=["summary", "report", "sql", "sql-killed"],
 )
 def test_a_signal_ends_a_command_that_is_reading_and_leaves_no_copy(tmp_path, command, ending):
     with reviewing(tmp_path, *command, "-") as process:
