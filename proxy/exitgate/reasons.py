@@ -16,11 +16,13 @@ class Reason(StrEnum):
     REQUEST_NOT_ALLOWED = "request_not_allowed"
     SECRET_NOT_ALLOWED = "secret_not_allowed"
     FOREIGN_CREDENTIAL = "foreign_credential"
+    BUDGET_EXHAUSTED = "budget_exhausted"
     RATE_LIMITED = "rate_limited"
     APPROVAL_DENIED = "approval_denied"
     APPROVAL_TIMEOUT = "approval_timeout"
     PRIVATE_ADDRESS = "private_address"
     SECRET_UNAVAILABLE = "secret_unavailable"
+    STORE_UNAVAILABLE = "store_unavailable"
     AUDIT_UNAVAILABLE = "audit_unavailable"
     UPSTREAM_ERROR = "upstream_error"
     INTERNAL_ERROR = "internal_error"
@@ -30,8 +32,10 @@ _STATUS = {
     Reason.UNKNOWN_CLIENT: 407,
     Reason.BAD_REQUEST: 400,
     Reason.TOO_LARGE: 413,
+    Reason.BUDGET_EXHAUSTED: 402,
     Reason.RATE_LIMITED: 429,
     Reason.SECRET_UNAVAILABLE: 503,
+    Reason.STORE_UNAVAILABLE: 503,
     Reason.AUDIT_UNAVAILABLE: 503,
     Reason.UPSTREAM_ERROR: 502,
     Reason.INTERNAL_ERROR: 500,

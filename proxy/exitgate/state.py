@@ -68,6 +68,11 @@ class State:
         return self.directory / "seal.pub"
 
     @property
+    def store_path(self) -> Path:
+        """Jobs and budgets. It is made on first need."""
+        return self.directory / "jobs.db"
+
+    @property
     def history(self) -> Path:
         """What coding agents keep for each project."""
         return self.directory / "history"

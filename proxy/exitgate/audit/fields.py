@@ -41,8 +41,20 @@ TIME = FieldType("an RFC 3339 time", "TIMESTAMP", _is_time)
 TEXTS = FieldType(
     "a list of texts", "VARCHAR[]", lambda value: type(value) is list and all(type(v) is str for v in value)
 )
+PAIRS = FieldType(
+    "an object of texts",
+    "MAP(VARCHAR, VARCHAR)",
+    lambda value: type(value) is dict and all(type(v) is str for v in value.values()),
+)
 
-_BY_HINT: dict[object, FieldType] = {str: TEXT, int: COUNT, float: AMOUNT, bool: FLAG, list[str]: TEXTS}
+_BY_HINT: dict[object, FieldType] = {
+    str: TEXT,
+    int: COUNT,
+    float: AMOUNT,
+    bool: FLAG,
+    list[str]: TEXTS,
+    dict[str, str]: PAIRS,
+}
 _UNCHECKED = ("v", "prev", "key", "sig", "pid", "listen", "state", "published")
 """Fields that only verification or an operator reads. They are no columns of any table."""
 

@@ -69,6 +69,25 @@ class PolicyRecord(TypedDict):
     error: str | None
 
 
+class JobRecord(TypedDict):
+    """Written once by each gate that serves a job, before the job's first request there."""
+
+    job: str
+    client: str | None
+    params: dict[str, str]
+    labels: dict[str, str]
+    started: str
+    expires: str | None
+    """None for a plain `exitgate run`, which is a job in the log alone."""
+
+
+class JobEndRecord(TypedDict):
+    """Written by each gate that has served the job, and is running when it ends."""
+
+    job: str
+    outcome: Literal["revoked", "expired"]
+
+
 class LookupRecord(TypedDict):
     """Written before each DNS query. `id` is that of the request that caused it."""
 
@@ -111,6 +130,7 @@ class RequestRecord(TypedDict):
     service: str | None
     secrets: list[str]
     policy: str
+    job: NotRequired[str]
     approval: NotRequired[str]
     """The `id` of the approval record that decided it: its own, or an earlier one's that still held."""
     overrides: NotRequired[list[str]]
@@ -146,6 +166,8 @@ class ResponseRecord(TypedDict):
 EVENTS: dict[str, tuple[type, ...]] = {
     "start": (StartRecord, SignatureFields),
     "policy": (PolicyRecord,),
+    "job": (JobRecord,),
+    "job_end": (JobEndRecord,),
     "approval": (ApprovalRecord,),
     "lookup": (LookupRecord,),
     "request": (RequestRecord,),

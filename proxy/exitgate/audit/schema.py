@@ -50,6 +50,8 @@ def _value(hint: Any) -> RecordSchema:
         return {"enum": list(arguments)}
     if origin is list:
         return {"type": "array", "items": _value(arguments[0])}
+    if origin is dict:
+        return {"type": "object", "additionalProperties": _value(arguments[1])}
     if origin is UnionType:
         return {"type": [_TYPES[argument] for argument in arguments]}
     return {"type": _TYPES[hint]}

@@ -56,7 +56,8 @@ class Keyring(Placeholders):
         """With `tokens`, the clients' tokens are read and kept out of the log as secrets are."""
         specs = dict(policy.secrets)
         for client in policy.clients.values() if tokens else ():
-            specs[_token(client.name)] = SecretSpec(_token(client.name), client.token)
+            if client.token:
+                specs[_token(client.name)] = SecretSpec(_token(client.name), client.token)
         return cls(specs, issue(policy, key), earlier, guard)
 
     def require_values(self) -> None:

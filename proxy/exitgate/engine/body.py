@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from exitgate.approvals.spool import Spool
@@ -23,6 +24,7 @@ class RequestBody:
         self.ahead: list[Part] = []
         """What has been taken from the client, to be sent first."""
         self.bytes_sent = 0
+        self.pay: Callable[[int], Awaitable[None]] | None = None
         self.resendable = True
         """All that has been sent is still in `ahead`."""
         self._request = request
@@ -55,9 +57,11 @@ class RequestBody:
             self._check_limit(declared_length(self._request.headers.fields) or 0)
         self._check_limit(self.bytes_sent)
 
-    def count_sent(self, size: int) -> None:
+    async def count_sent(self, size: int) -> None:
         """Before the bytes are sent."""
         self._check_limit(self.bytes_sent + size)
+        if self.pay and size:
+            await self.pay(self.bytes_sent + size)
         self.bytes_sent += size
 
     def _check_limit(self, size: int) -> None:

@@ -122,14 +122,31 @@ class ClientConnection(Connection):
             self._capture(dialled, request.headers.get("exitgate-host"))
         elif is_connect and stand_in:
             self._capture(stand_in, self._clients.sockets.host_at(stand_in), stream)
-        elif is_connect and self._clients.gate.intercepts(flow):
-            self._info, self._logged = ConnectionInfo(connect=request), False
-            self._tunnel_start = self.scheduler.create_task(partial(self._start_tunnel, stream))
+        elif is_connect and self._clients.gate.is_new_job(flow):
+            self._tunnel_start = self.scheduler.create_task(partial(self._connect_new_job, flow, stream))
+        elif is_connect:
+            self._connect(flow, stream)
         else:
             if stand_in:
                 flow.connection_info, request.data.authority = ConnectionInfo(captured=stand_in), b""
             self._logged = True
             self._clients.start_exchange(flow, stream, self)
+
+    def _connect(self, flow: Flow, stream: Stream) -> None:
+        if self._clients.gate.intercepts(flow):
+            self._info, self._logged = ConnectionInfo(connect=flow.request), False
+            self._tunnel_start = self.scheduler.create_task(partial(self._start_tunnel, stream))
+        else:
+            self._logged = True
+            self._clients.start_exchange(flow, stream, self)
+
+    async def _connect_new_job(self, flow: Flow, stream: Stream) -> None:
+        try:
+            await self._clients.gate.look_up_job(flow)
+            self._connect(flow, stream)
+        except Exception as error:
+            refusal = error if isinstance(error, Refusal) else faults.report(error)
+            self.malformed(Malformed(refusal, flow.request))
 
     def _stand_in(self, request: Request) -> tuple[str, int] | None:
         """A client that looked a name up itself may ask the proxy for the answer. It means the name."""

@@ -197,7 +197,7 @@ class Relay:
         body.resendable = body.resendable and (repeatable or http2)
         if bodiless or (body.whole and not http2 and body.size_ahead <= PIECE_BYTES):
             while not stream.end_sent:
-                self._send_to_origin(forward, stream, await body.next_to_send())
+                await self._send_to_origin(forward, stream, await body.next_to_send())
         else:
             body.invite()
             self._upload = self._share.create_task(partial(self._upload_rest, forward, stream))
@@ -214,17 +214,17 @@ class Relay:
                 for piece in _pieces(await self.body.next_to_send()):
                     if isinstance(piece, bytes):
                         await self._share.pause()
-                    self._send_to_origin(forward, origin, piece)
+                    await self._send_to_origin(forward, origin, piece)
                     await origin.drain()
         except StreamBroken:  # The download sees it too, after any early answer.
             pass
         except Exception as error:
             origin.fail(error if isinstance(error, Refusal) else faults.report(error))
 
-    def _send_to_origin(self, forward: Forward, origin: Stream, part: Part) -> None:
+    async def _send_to_origin(self, forward: Forward, origin: Stream, part: Part) -> None:
         body, size = self.body, len(part) if isinstance(part, bytes) else 0
         self._check_upload(body.bytes_sent + size, whole=not isinstance(part, bytes))
-        body.count_sent(size)
+        await body.count_sent(size)
         origin.send(self._gate.filter_trailers(forward, part) if isinstance(part, Headers) else part)
 
     def _check_upload(self, size: int, *, whole: bool) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import io
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 
 from wsproto.frame_protocol import (
@@ -27,7 +27,7 @@ from exitgate.http.messages import END, Request, Response
 from exitgate.limits import BUFFERED_BODY_BYTES, PIECE_BYTES, WEBSOCKET_MESSAGE_BYTES
 from exitgate.reasons import Reason, Refusal
 
-type _Count = Callable[[int], None]
+type _Count = Callable[[int], Awaitable[None]]
 
 
 class Tunnel:
@@ -78,7 +78,7 @@ class Tunnel:
             self._client.send(END)
             self._origin.send(END)
 
-    def _count_received(self, size: int) -> None:
+    async def _count_received(self, size: int) -> None:
         self._flow.bytes_received += size
 
     async def _run_both(self, *pumps: Callable[[], Coroutine[None, None, None]], until: str) -> None:
@@ -95,7 +95,7 @@ class Tunnel:
 
 async def _pump_bytes(source: Stream, sink: Stream, count: _Count) -> None:
     while isinstance(data := await source.receive(), bytes):
-        count(len(data))
+        await count(len(data))
         sink.send(data)
         await sink.drain()
     sink.send(END)
@@ -138,7 +138,7 @@ class _WebSocketDirection:
     async def pump(self, source: Stream, count: _Count) -> None:
         try:
             while isinstance(data := await source.receive(), bytes):
-                count(len(data))
+                await count(len(data))
                 self._reader.receive_bytes(data)
                 for frame in self._reader.received_frames():
                     await self._pass_on(frame)

@@ -65,12 +65,12 @@ class Approver:
 
     async def _hold(self, attempt: Attempt, key: GrantKey) -> None:
         self._check_room(attempt)
-        self._held_by[attempt.client] += 1
+        self._held_by[attempt.sender] += 1
         try:
             body = await self._take_body(attempt)
             await self._ask(attempt, present(attempt, body, self._timeout), key)
         finally:
-            self._held_by[attempt.client] -= 1
+            self._held_by -= Counter([attempt.sender])
 
     def _passes_unasked(self, attempt: Attempt, key: GrantKey) -> bool:
         grant = self.grants.covering(key)
@@ -90,7 +90,7 @@ class Approver:
         if (cause := self._listen()) and not self._approvals.attended:
             why = f"Nobody can be asked, because the gate cannot use its state directory: {cause}."
             raise Refusal(Reason.APPROVAL_DENIED, f"{attempt.why} {why}")
-        if self._held_by[attempt.client] >= HELD_REQUESTS:
+        if self._held_by[attempt.sender] >= HELD_REQUESTS:
             why = f"{HELD_REQUESTS} requests of this client are waiting for a person already."
             raise Refusal(Reason.APPROVAL_DENIED, f"{attempt.why} {why}")
 

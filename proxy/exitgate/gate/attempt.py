@@ -26,6 +26,8 @@ from exitgate.reasons import Refusal
 
 if TYPE_CHECKING:
     from exitgate.gate.refresh import Refresh
+    from exitgate.jobs.live import LiveJob
+    from exitgate.jobs.meter import Meter
 
 DEFAULT_CLIENT = "default"
 _PATH_CHARS = 4096
@@ -38,6 +40,10 @@ class Attempt:
     flow: Flow
     snapshot: Snapshot
     client: str | None = None
+    job_id: str | None = None
+    job: "LiveJob | None" = None
+    """None for a plain run, which is a job in the log alone."""
+    meter: "Meter | None" = None
     method: str | None = None
     path: str | None = None
     query: str = ""
@@ -72,6 +78,11 @@ class Attempt:
 
     def redact(self, text: str) -> str:
         return self.snapshot.keyring.redact(text)
+
+    @property
+    def sender(self) -> str | None:
+        """Who shares connections and limits: each job is by itself."""
+        return self.job_id if self.job else self.client
 
     def unlock_login(self) -> None:
         if self.refresh:
@@ -113,6 +124,8 @@ class Attempt:
             "secrets": [] if refusal else list(self.secrets),
             "policy": self.snapshot.policy.hash,
         }
+        if self.job_id:
+            record["job"] = self.job_id
         if self.approval:
             record["approval"] = self.approval
         if self.quiet:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -36,7 +36,7 @@ class Destination:
     """Certificates in DER that are trusted beside the system's."""
     via: UpstreamProxy | None
     client: str | None
-    """A connection is shared only within one client."""
+    """A connection is shared only within one client, or one job."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,8 @@ class Body(Protocol):
     """A request's body. Whatever the gate reads of it is still sent in full."""
 
     bytes_sent: int
+    pay: Callable[[int], Awaitable[None]] | None
+    """Is awaited before each piece is sent, with the size up to its end. May raise a `Refusal`."""
 
     def limit(self, limit: UploadLimit | None) -> None:
         """Raises a `Refusal` if the body is declared too long or has become so, and later if it does."""

@@ -23,6 +23,7 @@ from exitgate.policy.request import overrides_of
 from exitgate.policy.secrets import CREDENTIAL_HEADERS, REDIRECTING_HEADERS
 from exitgate.reasons import Reason, Refusal
 
+PROXY_AUTHENTICATE = ((b"Proxy-Authenticate", b'Basic realm="exitgate"'),)
 _PATH = re.compile(rb"/[^\x00-\x20\x7f#]*")
 _OVERRIDES = frozenset((b"x-http-method-override", b"x-http-method", b"x-method-override"))
 _REDIRECTING = frozenset(name.encode() for name in REDIRECTING_HEADERS)
@@ -182,8 +183,9 @@ def identify(snapshot: Snapshot, login: bytes) -> str | None:
     """None if the policy has no clients."""
     if not snapshot.policy.shared:
         return None
-    name, token = _name_and_token(login)
-    if name in snapshot.policy.clients and hmac.compare_digest(token, snapshot.keyring.token(name).reveal()):
+    name, token = name_and_token(login)
+    client = snapshot.policy.clients.get(name)
+    if client and client.token and hmac.compare_digest(token, snapshot.keyring.token(name).reveal()):
         return name
     # The name is not repeated: it may be a token that was put in the wrong place.
     why = (
@@ -194,7 +196,7 @@ def identify(snapshot: Snapshot, login: bytes) -> str | None:
     raise Refusal(
         Reason.UNKNOWN_CLIENT,
         f"{why} This gate is shared: its proxy URL is http://NAME:TOKEN@HOST:PORT.",
-        fields=[(b"Proxy-Authenticate", b'Basic realm="exitgate"')],
+        fields=PROXY_AUTHENTICATE,
     )
 
 
@@ -203,7 +205,7 @@ def login_of(flow: Flow) -> bytes:
     return proxy_login(addressed) if addressed else b""
 
 
-def _name_and_token(login: bytes) -> tuple[str, bytes]:
+def name_and_token(login: bytes) -> tuple[str, bytes]:
     scheme, _, encoded = login.partition(b" ")
     if scheme.lower() == b"basic":
         with suppress(ValueError):

@@ -1,7 +1,7 @@
 """All that a gate needs before it listens. Light to import, so that `run` can start its command at once."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -58,6 +58,16 @@ class PolicySource:
 
 
 @dataclass(frozen=True, slots=True)
+class RunJob:
+    """The one job that the gate of an `exitgate run` serves."""
+
+    id: str
+    labels: Mapping[str, str]
+    token: bytes | None = field(default=None, repr=False)
+    """None if it is a job in the log alone."""
+
+
+@dataclass(frozen=True, slots=True)
 class GateSettings:
     source: PolicySource
     policy: Policy
@@ -72,6 +82,7 @@ class GateSettings:
     limits: Limits
     client: str | None
     """The one client that this gate serves, with no token asked."""
+    job: RunJob | None = field(default=None, kw_only=True)
     approvals: ApprovalQueue = field(default_factory=ApprovalQueue, kw_only=True)
     allow_command: str | None = field(default=None, kw_only=True)
     """`exitgate allow` and its flags, for denials to name. None where it would not work."""

@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from exitgate.credentials.inject.head import plan_head
@@ -58,11 +57,10 @@ def is_quiet_connection(snapshot: Snapshot, target: Target, client: str | None) 
     return expected and not snapshot.keyring.finder.find(target.host.encode())
 
 
-def still_allowed(snapshot: Snapshot, attempt: Attempt, client: str | None, *, report_only: bool) -> None:
+def still_allowed(snapshot: Snapshot, attempt: Attempt, request: PolicyRequest, *, report_only: bool) -> None:
     """Raises a `Refusal` unless the request would now be sent as it was."""
-    assert attempt.request and attempt.decision
+    assert attempt.decision
     policy = snapshot.policy
-    request = replace(attempt.request, client=client, time=time.time())
     decision = decide(policy, request)
     if not attempt.judged:  # It will be judged in full once its body has come.
         if decision.denied_outright or not decision.unread:

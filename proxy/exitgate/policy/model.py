@@ -11,6 +11,7 @@ from exitgate.policy.agent import AgentSettings
 from exitgate.policy.capture import Capture
 from exitgate.policy.host_index import RangesAndPartials
 from exitgate.policy.hosts import Host, HostEntry, patterns_of
+from exitgate.policy.jobs import Budget, JobSettings
 from exitgate.policy.quantities import Rate
 from exitgate.policy.request import PolicyRequest
 from exitgate.policy.rules import Rule
@@ -111,8 +112,11 @@ class Service:
 @dataclass(frozen=True, slots=True)
 class Client:
     name: str
-    token: SecretSource
+    token: SecretSource | None
+    """None if it has `jobs`, each with a token of its own."""
     services: frozenset[str]
+    jobs: JobSettings | None = None
+    budget: Budget | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -167,6 +171,9 @@ class Policy:
     ranges_and_partials: RangesAndPartials | None = field(default=None, repr=False)
     quiet_index: Mapping[str, Sequence[HostBinding]] = field(default_factory=dict, repr=False)
     """Likewise, for the services that have `quiet` rules."""
+
+    uses_store: bool = False
+    """Some client has `jobs` or a `budget`."""
 
     def bindings(self, host: Host) -> list[HostBinding]:
         """Those that match the name on any port or scheme: the most specific first, and then by name."""

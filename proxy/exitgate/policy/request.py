@@ -8,6 +8,7 @@ from urllib.parse import unquote_plus
 from exitgate.http.query import has_too_many_keys, query_pairs
 from exitgate.limits import HEAD_BYTES, QUERY_KEYS
 from exitgate.policy.hosts import Scheme, Target, parse_authority
+from exitgate.policy.jobs import Params
 from exitgate.policy.operations import KINDS, Operation, full_ref
 
 _URL = re.compile(r"(?:([A-Za-z]+)://)?([^/?#]*)([^?#]*)(?:\?([^#]*))?(?:#.*)?")
@@ -31,6 +32,8 @@ class PolicyRequest:
     """What it does inside each protocol that has been read. Of any other, the worst is assumed."""
     query: str = field(default="", repr=False)
     """As sent. No rule sees it, but a protocol's reader may."""
+    params: Params = ()
+    """What `${NAME}` stands for in rules. A job's id is among them."""
 
     @property
     def methods(self) -> list[str]:

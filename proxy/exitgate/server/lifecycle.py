@@ -50,10 +50,12 @@ async def serving(
     async with AsyncExitStack() as ending:
         ending.enter_context(sealed_chain(settings.audit, settings.state, _start_record(settings, sockets)))
         await ending.enter_async_context(approver.listening())
+        ending.push_async_callback(gate.close)
         ending.push_async_callback(server.stop, grace=0)
         ending.enter_context(every(reload.POLL_SECONDS, reloader.poll))
         # Apart from reloading, which may wait for a slow disk.
         ending.enter_context(every(reload.POLL_SECONDS, Revocations(gate, approver.grants).check))
+        ending.enter_context(every(reload.POLL_SECONDS, gate.watch_jobs))
         for sock in sockets.proxy:
             await server.listen(sock, captured=False)
         for sock in sockets.captured:

@@ -35,7 +35,7 @@ def unused_files(policy: Policy) -> list[Path]:
 def key_files(policy: Policy) -> list[Path]:
     """Those of `secret_files` that hold a minting key or a client's token, which have no placeholder."""
     sources = [key for spec in policy.secrets.values() for key in list(chain(spec.source))[1:]]
-    sources += [whole(client.token) for client in policy.clients.values()]
+    sources += [whole(client.token) for client in policy.clients.values() if client.token]
     return [source.path for source in sources if type(source) is FileSource]
 
 
@@ -127,7 +127,7 @@ def _project(directory: str) -> Path | None:
 def all_sources(policy: Policy) -> Iterator[SecretSource]:
     for spec in (*policy.secrets.values(), *policy.unused_sources):
         yield from chain(spec.source)
-    yield from (client.token for client in policy.clients.values())
+    yield from (client.token for client in policy.clients.values() if client.token)
 
 
 def _files(words: Iterable[str]) -> list[Path]:

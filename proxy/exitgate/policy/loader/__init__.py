@@ -97,6 +97,7 @@ def _assemble(
         services=MappingProxyType({service.name: service for service, _ in services}),
         clients=MappingProxyType({client.name: client for client in clients}),
         shared=shared,
+        uses_store=any(client.jobs or client.budget for client in clients),
         sandbox=sandbox,
         agent=agent,
         file=file,

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Mapping
 
 from exitgate.policy.loader.document import Node, YamlMapping
-from exitgate.policy.loader.keys import ClientModel, SourceModel
+from exitgate.policy.loader.jobs import read_budget, read_jobs
+from exitgate.policy.loader.keys import ClientBudgetModel, ClientModel, SourceModel
 from exitgate.policy.loader.problems import FilePosition, Problems
-from exitgate.policy.loader.shape import check_shape
+from exitgate.policy.loader.shape import check_shape, missing
 from exitgate.policy.loader.sources import SourceReader
 from exitgate.policy.model import Client
 from exitgate.policy.secrets import SecretSource, SecretSpec, chain
@@ -32,6 +33,8 @@ def read_clients(
             )
     clients = list(filter(None, (_client(name, node, sources, problems) for name, node in nodes.items())))
     for client in clients:
+        if client.token is None:
+            continue
         holder = holders.get(client.token)
         if holder:
             message = f"this token has the same source as {holder}: give it one of its own"
@@ -52,8 +55,18 @@ def _client(name: str, node: Node, sources: SourceReader, problems: Problems) ->
         token.position.keep_private()
         problems.add(token.key_position, _NO_VALUES)
         return None
-    if not (check_shape(ClientModel, node, problems) and check_shape(SourceModel, token, problems)):
+    if not check_shape(ClientModel, node, problems):
         return None
-    source = sources.read(token, SourceModel, "a token")
     services = frozenset(service for service, _ in node.texts("services"))
-    return None if source is None else Client(name, source, services)
+    budget = read_budget(node, ClientBudgetModel, problems)
+    if "jobs" in node and "token" in node:
+        problems.add(token.key_position, "each job gets a token of its own: remove `token`, or `jobs`")
+    if "jobs" in node:
+        return Client(name, None, services, read_jobs(node["jobs"], problems), budget)
+    if "token" not in node:
+        missing("token", ClientModel, node, problems, ": add `token: {env: VARIABLE}`, or `jobs`")
+        return None
+    source = (
+        sources.read(token, SourceModel, "a token") if check_shape(SourceModel, token, problems) else None
+    )
+    return None if source is None else Client(name, source, services, budget=budget)

@@ -132,9 +132,26 @@ class ServiceModel(PresetServiceModel, total=False):
     expires: Annotated[str, "The last day on which the service holds, in UTC, as in 2030-12-31; or a time."]
 
 
-class ClientModel(TypedDict):
+class JobBudgetModel(TypedDict, total=False):
+    requests: Annotated[int, "The most requests that are let through."]
+    upload: Annotated[str, "The most bytes in their bodies together, as in 50MB."]
+
+
+class ClientBudgetModel(JobBudgetModel, total=False):
+    per: Required[Annotated[Literal["hour", "day", "month"], "The period of the calendar, in UTC."]]
+
+
+class JobsModel(TypedDict, total=False):
+    params: Annotated[Texts, "What each job is given at its start. Rules name one as ${NAME}."]
+    max_ttl: Annotated[str, "The longest life of a job, as in 30m or 2h. By default, 1h."]
+    budget: Annotated[JobBudgetModel, "For each job, over its life."]
+
+
+class ClientModel(TypedDict, total=False):
     token: Annotated[SourceModel, "Where the gate reads the password of this client's proxy credentials."]
-    services: Annotated[Texts, "The services that permit this client's requests and give it secrets."]
+    jobs: Annotated[JobsModel, "In place of `token`: each run gets a token of its own, for a time."]
+    services: Required[Annotated[Texts, "The services that permit its requests and give it secrets."]]
+    budget: Annotated[ClientBudgetModel, "For all of this client's traffic, in each period."]
 
 
 class ExpectationModel(TypedDict, total=False):

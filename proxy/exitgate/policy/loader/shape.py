@@ -13,7 +13,6 @@ _ONLY_TEXT = frozenset({str})
 _QUOTES = "put it in quotes if it holds `: ` or starts with [ or {"
 _ADD = {
     "version": ": start the file with `version: 1`",
-    "token": ": add `token: {env: VARIABLE}`",
     "services": ": list those that this client may use",
 }
 

@@ -1,0 +1,131 @@
+"""The gate's use of the store: which job a request is from, and what it takes from budgets.
+
+This is imported only for a policy that has `jobs` or a `budget`.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from exitgate.audit.records import JobRecord
+from exitgate.credentials.job_keyring import job_keyring
+from exitgate.gate.attempt import Attempt
+from exitgate.gate.normalise import PROXY_AUTHENTICATE, name_and_token
+from exitgate.gate.settings import GateSettings, Snapshot
+from exitgate.http.fields import declared_length
+from exitgate.jobs.budgets import budgets_of
+from exitgate.jobs.job import id_in
+from exitgate.jobs.live import LiveJob, LiveJobs
+from exitgate.jobs.manager import spell_time
+from exitgate.jobs.meter import Meter
+from exitgate.jobs.store.background import BackgroundStore
+from exitgate.jobs.store.sqlite import SqliteStore
+from exitgate.policy.jobs import JOB_PARAM, Params
+from exitgate.policy.model import Policy
+from exitgate.reasons import Reason, Refusal
+
+
+class JobLogin(NamedTuple):
+    """A token that was made for this job, which may have ended since."""
+
+    client: str
+    id: str
+    token: bytes
+
+
+class JobView(NamedTuple):
+    """A job under one policy."""
+
+    shared: Snapshot
+    snapshot: Snapshot
+    """The same policy, with the job's keyring."""
+    params: Params
+
+
+class GateJobs:
+    def __init__(self, settings: GateSettings) -> None:
+        self._settings = settings
+        self.store = BackgroundStore(SqliteStore(settings.state.store_path))
+        self.live = LiveJobs(self.store, settings.placeholder_key, settings.audit)
+
+    def login(self, proxy_login: bytes) -> JobLogin | None:
+        """None if this is no job's login. The store is not asked."""
+        settings = self._settings
+        if settings.client:
+            client, token = settings.client, (settings.job and settings.job.token) or b""
+        else:
+            client, token = name_and_token(proxy_login)
+        job_id = id_in(settings.placeholder_key, client, token)
+        return JobLogin(client, job_id, token) if job_id else None
+
+    async def look_up(self, login: JobLogin) -> None:
+        if not self.live.has_met(login.token):
+            await self.live.look_up(login.id, login.token)
+
+    def job(self, policy: Policy, login: JobLogin) -> LiveJob:
+        """Raises a `Refusal` unless the job lives, under this policy."""
+        live, client = self.live.get(login.token), policy.clients.get(login.client)
+        if not (client and client.jobs):
+            why = "The policy no longer has jobs for this job's client."
+        elif live and self.store.store.now() < min(live.job.expires, live.job.started + client.jobs.max_ttl):
+            return live
+        else:
+            why = "This job has ended: it was revoked, or its time is up."
+        raise Refusal(Reason.UNKNOWN_CLIENT, why, fields=PROXY_AUTHENTICATE)
+
+    def view(self, shared: Snapshot, live: LiveJob) -> JobView:
+        earlier = live.under_policy if isinstance(live.under_policy, JobView) else None
+        if earlier and earlier.shared is shared:
+            return earlier
+        policy, job = shared.policy, live.job
+        client = policy.clients.get(job.client)
+        if not (client and client.jobs):  # It is being refused, and its secrets must still be redacted.
+            return JobView(shared, Snapshot(policy, (earlier.snapshot if earlier else shared).keyring), ())
+        declared = [(name, value) for name, value in job.params if name in client.jobs.params]
+        params = tuple(sorted([*declared, (JOB_PARAM, job.id)]))
+        keyring = job_keyring(
+            policy,
+            shared.keyring,
+            self._settings.placeholder_key,
+            job.client,
+            params,
+            live.secrets,
+            earlier.snapshot.keyring if earlier else None,
+        )
+        live.under_policy = view = JobView(shared, Snapshot(policy, keyring), params)
+        return view
+
+    def log(self, shared: Snapshot, live: LiveJob) -> None:
+        """The `job` record, if this gate has not written it yet."""
+        if live.logged:
+            return
+        job, redact = live.job, self.view(shared, live).snapshot.keyring.redact
+
+        def redacted(pairs: Mapping[str, str]) -> dict[str, str]:
+            return {redact(name): redact(value) for name, value in pairs.items()}
+
+        record: JobRecord = {
+            "job": job.id,
+            "client": job.client,
+            "params": redacted(dict(job.params)),
+            "labels": redacted(job.labels),
+            "started": spell_time(job.started),
+            "expires": spell_time(job.expires),
+        }
+        self._settings.audit.write_or_refuse("job", record)
+        live.logged = True
+
+    def follow_budgets(self, policy: Policy, attempt: Attempt) -> None:
+        """Holds the rest of the request to this policy's budgets."""
+        limits = budgets_of(policy, attempt.client, attempt.job.job if attempt.job else None)
+        if limits and not attempt.meter:
+            attempt.meter = Meter(self.store)
+            attempt.flow.body.pay = attempt.meter.cover
+        if attempt.meter:
+            attempt.meter.limits = limits
+
+    async def charge(self, attempt: Attempt) -> None:
+        assert attempt.flow.request and attempt.target
+        self.follow_budgets(attempt.snapshot.policy, attempt)
+        if attempt.meter:
+            fields = () if attempt.target.scheme == "tcp" else attempt.flow.request.headers.fields
+            await attempt.meter.admit(declared_length(fields) or 0)

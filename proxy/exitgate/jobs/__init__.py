@@ -1,0 +1,1 @@
+"""Jobs, budgets and their store."""

@@ -1,0 +1,51 @@
+"""A job, and the token that proves it.
+
+A token carries its job's id and a signature, so a gate tells a made-up one without asking the store.
+"""
+
+import hmac
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from exitgate.policy.jobs import Params
+
+ID = "[0-9a-f]{16}"
+_TOKEN = re.compile(rf"(exitgate_job_({ID})[0-9a-f]{{32}})([0-9a-f]{{16}})".encode())
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: str
+    client: str
+    params: Params
+    labels: Mapping[str, str]
+    started: float
+    expires: float
+    """In Unix seconds, like `started`."""
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def new_token(key: bytes, client: str, job_id: str) -> bytes:
+    body = f"exitgate_job_{job_id}{secrets.token_hex(16)}".encode()
+    return body + _signature(key, client, body)
+
+
+def id_in(key: bytes, client: str, token: bytes) -> str | None:
+    """The id of the job for which this token was made, whether or not that job still lives."""
+    parts = _TOKEN.fullmatch(token)
+    if parts and hmac.compare_digest(parts[3], _signature(key, client, parts[1])):
+        return parts[2].decode()
+    return None
+
+
+def _signature(key: bytes, client: str, body: bytes) -> bytes:
+    return (
+        hmac.digest(key, b"exitgate job token 1\0%b\0%b" % (client.encode(), body), "sha256")[:8]
+        .hex()
+        .encode()
+    )

@@ -1,0 +1,97 @@
+"""The jobs that a gate has met. Each is read from the store once, and then watched for its end."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+from exitgate.audit.records import JobEndRecord
+from exitgate.audit.writer import AuditLog
+from exitgate.credentials.sources import Secret
+from exitgate.jobs.job import Job
+from exitgate.jobs.sealing import Sealer
+from exitgate.jobs.store.background import BackgroundStore, unavailable
+from exitgate.reasons import Refusal
+
+
+@dataclass(slots=True, eq=False)
+class LiveJob:
+    job: Job
+    secrets: Mapping[str, Secret] = field(repr=False)
+    mark: str | None
+    """A mark of the store's, from before the job was last seen there."""
+    logged: bool = False
+    under_policy: object = field(default=None, repr=False)
+    """For the gate: what it has worked out for this job from the policy in force."""
+
+
+class LiveJobs:
+    def __init__(self, store: BackgroundStore, key: bytes, audit: AuditLog) -> None:
+        self._store = store
+        self._sealer = Sealer(key)
+        self._audit = audit
+        self._by_token: dict[bytes, LiveJob] = {}
+        self._lookups: dict[bytes, asyncio.Task[None]] = {}
+        self._mark: str | None = None
+        self._blind = False
+        """The last look at the store failed, so any job may have been revoked."""
+
+    def has_met(self, token: bytes) -> bool:
+        return token in self._by_token
+
+    def get(self, token: bytes) -> LiveJob | None:
+        """Raises a `Refusal` while the store cannot be watched."""
+        if self._blind:
+            raise unavailable()
+        return self._by_token.get(token)
+
+    async def look_up(self, job_id: str, token: bytes) -> None:
+        """Afterwards `get` has the job, if it lives. All of one job's requests share a look-up."""
+        if self._blind:
+            raise unavailable()
+        if token not in self._lookups:
+            task = self._lookups[token] = asyncio.create_task(self._look_up(job_id, token))
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())  # All may have left.
+        await asyncio.shield(self._lookups[token])
+
+    async def _look_up(self, job_id: str, token: bytes) -> None:
+        mark = self._mark
+        try:
+            stored = await self._store.call("look up", partial(self._store.store.job, job_id))
+        finally:
+            del self._lookups[token]
+        job = self._sealer.open(stored) if stored else None
+        secrets = self._sealer.open_secrets(stored, token) if stored else None
+        if job and secrets is not None:
+            self._by_token.setdefault(token, LiveJob(job, secrets, mark))
+
+    async def watch(self) -> None:
+        """One look at the store, after which the jobs that have ended are gone."""
+        before = dict(self._by_token)
+        try:
+            mark, ids = await self._store.call(
+                "watch", partial(self._look, {j.mark for j in before.values()})
+            )
+        except Exception as error:
+            self._blind = True
+            if isinstance(error, Refusal):
+                return
+            raise
+        self._blind, self._mark, now = False, mark, self._store.store.now()
+        for token, live in before.items():
+            if live.job.expires <= now:
+                self._end(token, "expired")
+            elif ids is not None and live.job.id not in ids:
+                self._end(token, "revoked")
+            live.mark = mark
+
+    def _look(self, marks: set[str | None]) -> tuple[str, set[str] | None]:
+        mark = self._store.store.sweep()
+        return mark, self._store.store.job_ids() if marks - {mark} else None
+
+    def _end(self, token: bytes, outcome: Literal["revoked", "expired"]) -> None:
+        live = self._by_token.pop(token, None)
+        if live and live.logged:
+            record: JobEndRecord = {"job": live.job.id, "outcome": outcome}
+            self._audit.write_best_effort("job_end", record)
