@@ -5,7 +5,7 @@ import base64
 import itertools
 import ssl
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from urllib.parse import urlsplit
 
 import uvloop
@@ -24,10 +24,15 @@ type _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 def latencies(peer: Peer, *, clients: int, connections: int, requests: int, body: bytes = b"") -> list[float]:
     """Each client opens `connections` in turn, and sends `requests` on each. The first includes opening."""
-    context = _context(peer)
+    return latencies_of([peer] * clients, connections=connections, requests=requests, body=body)
+
+
+def latencies_of(peers: Sequence[Peer], *, connections: int, requests: int, body: bytes = b"") -> list[float]:
+    """With a client for each of these logins at one proxy."""
+    context = _context(peers[0])
     taken: list[float] = []
 
-    async def client() -> None:
+    async def client(peer: Peer) -> None:
         for _ in range(connections):
             began = time.perf_counter()
             reader, writer = await _open(peer, context)
@@ -39,10 +44,32 @@ def latencies(peer: Peer, *, clients: int, connections: int, requests: int, body
             writer.close()
 
     async def everyone() -> None:
-        await asyncio.gather(*(client() for _ in range(clients)))
+        await asyncio.gather(*(client(peer) for peer in peers))
 
     _run(everyone())
     return taken
+
+
+def when_warm(peers: Sequence[Peer], clock: Callable[[], float], *, requests: int, body: bytes) -> float:
+    """How far the clock moves for `requests` on each login's connection, once each has had one answered."""
+    context = _context(peers[0])
+
+    async def ask(peer: Peer, connection: _Connection, count: int) -> None:
+        for _ in range(count):
+            connection[1].write(_request(peer, f"/api/items/{next(_ITEMS)}?page=2", body))
+            await _check_reply(connection[0])
+
+    async def everyone() -> float:
+        opened = [(peer, await _open(peer, context)) for peer in peers]
+        await asyncio.gather(*(ask(*each, 1) for each in opened))
+        began = clock()
+        await asyncio.gather(*(ask(*each, requests) for each in opened))
+        taken = clock() - began
+        for _, (_, writer) in opened:
+            writer.close()
+        return taken
+
+    return _run(everyone())
 
 
 def while_open[T](peer: Peer, look: Callable[[], T], *, connections: int, streaming: bool) -> T:

@@ -1,10 +1,9 @@
 """The store in the state directory. Several processes may use it at once, and any thread.
 
-What is committed survives the end of a process, however sudden.
+What is committed survives the end of a process, however sudden. A revocation also survives a power cut.
 """
 
 import json
-import os
 import sqlite3
 import threading
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from exitgate.jobs.store import Charge, StoredJob, StoreUnavailable
+from exitgate.state import State
 
 VERSION = 1
 _WAIT_SECONDS = 1
@@ -32,6 +32,7 @@ _SET_COUNTERS = """
     INSERT INTO counters
     SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
     FROM json_each(?) WHERE true ON CONFLICT (name) DO UPDATE SET spent = excluded.spent"""
+_SYNCED, _UNSYNCED = "FULL", "NORMAL"
 _LATE_SECONDS = 60
 """A counter outlasts its period by this much, for a charge that was on its way when the period ended."""
 
@@ -43,7 +44,7 @@ class SqliteStore:
         self._path = path
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
-        self._inode = 0
+        self._sync = ""
 
     def now(self) -> float:
         return time.time()
@@ -67,19 +68,20 @@ class SqliteStore:
             return set(_json(database, "SELECT json_group_array(id) FROM jobs"))
 
     def revoke(self, job_id: str) -> bool:
-        with self._transaction() as database:
+        with self._transaction(_SYNCED) as database:
             gone = database.execute("DELETE FROM jobs WHERE id = ? RETURNING expires", (job_id,)).fetchall()
-            database.execute("UPDATE status SET mark = hex(randomblob(8))")
+            if gone:
+                database.execute("UPDATE status SET mark = hex(randomblob(8))")
         return any(expires > self.now() for (expires,) in gone)
 
     def sweep(self) -> str:
+        """On a new connection, as a revocation would be: an old one misses a lost or damaged file."""
         now = self.now()
-        with self._transaction() as database:
+        with self._transaction(anew=True) as database:
             database.execute("DELETE FROM jobs WHERE expires <= ?", (now,))
             database.execute("DELETE FROM counters WHERE until <= ?", (now - _LATE_SECONDS,))
-            return str(
-                database.execute("UPDATE status SET swept = ? RETURNING mark", (now,)).fetchall()[0][0]
-            )
+            (mark,) = database.execute("UPDATE status SET swept = ? RETURNING mark", (now,)).fetchall()[0]
+        return str(mark)
 
     def spend(self, batch: Sequence[Sequence[Charge]]) -> list[Charge | None]:
         with self._transaction() as database:
@@ -105,41 +107,54 @@ class SqliteStore:
             self._database = None
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._connection() as database, database:
+    def _transaction(self, sync: str = _UNSYNCED, *, anew: bool = False) -> Iterator[sqlite3.Connection]:
+        with self._connection(anew=anew) as database, database:
+            if sync != self._sync:
+                database.execute(f"PRAGMA synchronous = {sync}")
+                self._sync = sync
             database.execute("BEGIN IMMEDIATE")
             yield database
 
     @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
+    def _connection(self, *, anew: bool = False) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
-                # Writes to a file that has been removed or replaced would reach no other process.
-                if self._database and self._path.stat().st_ino != self._inode:
+                if anew or not self._database:
+                    opened = _open(self._path)  # First, since closing the last connection syncs the disk.
                     self._close()
-                yield self._database or self._open()
+                    self._database, self._sync = opened, ""
+                yield self._database
             except (sqlite3.Error, OSError) as error:
                 self._close()
                 cause = error.strerror if isinstance(error, OSError) else error
                 raise StoreUnavailable(f"cannot use the job store {self._path}: {cause}") from None
 
-    def _open(self) -> sqlite3.Connection:
-        if not self._path.exists():
-            os.close(os.open(self._path, os.O_CREAT, 0o600))
-        self._inode = self._path.stat().st_ino
-        database = self._database = sqlite3.connect(
-            self._path, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        for setting in ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON"):
-            database.execute(f"PRAGMA {setting}")
-        with database:
-            database.execute("BEGIN IMMEDIATE")
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            for statement in _TABLES if version == 0 else ():
-                database.execute(statement)
-        if version > VERSION:
+
+def _open(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+    try:
+        database.execute("PRAGMA secure_delete = ON")
+        version = _version(database) or _create(path, database)
+        if version != VERSION:
             raise sqlite3.DatabaseError(f"a newer exitgate wrote it, in version {version} of the format")
-        return database
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchall()[0][0])
+
+
+def _create(path: Path, database: sqlite3.Connection) -> int:
+    # SQLite does not wait for another process that is changing the journal mode.
+    with State(path.parent).locked():
+        if _version(database) == 0:
+            path.chmod(0o600)
+            database.execute("PRAGMA journal_mode = WAL").fetchall()
+            database.executescript(f"BEGIN IMMEDIATE; {'; '.join(_TABLES)}; COMMIT")
+    return _version(database)
 
 
 def _json(database: sqlite3.Connection, query: str, *arguments: str) -> Any:
