@@ -35,7 +35,7 @@ def test_a_policy_with_every_key_is_sound_with_no_secret_at_hand(check):
     result = check((Path(__file__).parents[1] / "policy/every_key.yaml").read_text(), flags=["--strict"])
     assert (result.exit_code, result.stdout) == (
         0,
-        "0.yaml: ok: 6 services, 2 of 2 tests passed, 0 warnings\n",
+        "0.yaml: ok: 6 services, 1 client with jobs, 3 of 3 tests passed, 0 warnings\n",
     )
 
 

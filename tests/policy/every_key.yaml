@@ -74,6 +74,7 @@ services:
   packages:
     preset: pip@1
     hosts: [mirror.test]
+    allow: ["PUT /wheels/${repo}/${job}/*"]
 clients:
   ci:
     token: {env: CI_TOKEN}
@@ -82,6 +83,13 @@ clients:
     token:
       file: ops.token
     services: [maps, db, cloud, office]
+  fixer:
+    services: [packages]
+    budget: {requests: 100000, upload: 2GB, per: day}
+    jobs:
+      params: [repo]
+      max_ttl: 2h
+      budget: {requests: 5000, upload: 50MB}
 tests:
   - request: POST https://api.forge.test/repos/acme/café/issues
     client: ci
@@ -93,6 +101,10 @@ tests:
     expect: deny
     reason: host_not_allowed
     quiet: false
+  - request: PUT https://mirror.test/wheels/app/7/a.whl
+    client: fixer
+    params: {repo: app, job: 7}
+    expect: allow
 sandbox:
   env: {EDITOR: vim, DEBUG: true, PORT: 3000, PASSED_IN: }
   ro: [~/.local/bin]

@@ -25,6 +25,7 @@ from exitgate.policy.additions import (
 from exitgate.policy.decide import decide
 from exitgate.policy.loader import load_policy
 from exitgate.policy.model import HostBinding, Policy
+from exitgate.policy.params import missing_params, with_declared_params
 from exitgate.policy.profiles import every_profile, profile_service_names
 from exitgate.policy.request import PolicyRequest
 from exitgate.reasons import Reason
@@ -47,7 +48,8 @@ def find_request(log: Path, request_id: str) -> tuple[Record, Record]:
     start = _first(log, str(record.get("chain")), "start", "chain")
     if start is None:
         raise NotAllowable(f"{name} no longer says which policy judged that request. Name its host instead.")
-    return record, start
+    job = _first(log, record["job"], "job", "job") if "job" in record else None
+    return (record | {"params": job["params"]} if job else record), start
 
 
 def _first(log: Path, value: str, event: str, key: str) -> Record | None:
@@ -78,6 +80,9 @@ def change_for_request(file: Path, record: Record, start: Record) -> PolicyChang
     whole = load_policy(file, profile=profile)
     load = _as_in_the_run(whole, start.get("absent_secrets", []))
     policy, request = load(file) if start.get("absent_secrets") else whole, _request(record)
+    request = with_declared_params(policy, request)
+    if missing_params(policy, request):
+        raise NotAllowable("The log does not have the params of that request's job. Name its host instead.")
     as_read = replace(request, operations=git_operations(request))
     for judged in (request, as_read):
         decision = decide(policy, judged)

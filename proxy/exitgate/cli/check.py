@@ -49,5 +49,8 @@ def _check(file: Path | None, profile: Path | None, strict: bool) -> int:
     total = len(policy.tests)
     tests = f"{total - len(failed):,} of {count(total, 'test')} passed" if total else "no tests"
     parts = [count(len(policy.services), "service"), tests, count(len(warned), "warning")]
+    with_jobs = sum(client.jobs is not None for client in policy.clients.values())
+    if with_jobs:
+        parts.insert(1, f"{count(with_jobs, 'client')} with jobs")
     click.echo(f"{escape_terminal(str(file or profile))}: {'failed' if status else 'ok'}: {', '.join(parts)}")
     return status

@@ -24,6 +24,7 @@ def facts(policy: Policy, outcome: DryRunResult) -> ExplanationJson:
         "service": service and service.name,
         "why": outcome.why,
         "client": request.client,
+        **({"params": dict(request.params)} if request.params else {}),
         "methods": request.methods,
         "operations": [str(operation) for operation in request.operations],
         "rules": [
@@ -70,6 +71,7 @@ def as_text(explanation: ExplanationJson) -> str:
 
 def _rows(explanation: ExplanationJson) -> Iterator[tuple[str, str]]:
     yield from ((key, explanation[key]) for key in ("client", "service", "expires") if explanation[key])
+    yield from (("param", f"{name}={value}") for name, value in explanation.get("params", {}).items())
     yield from (("does", operation) for operation in explanation["operations"])
     for rule in explanation["rules"]:
         yield "rule", f"{rule['file']}:{rule['line']}: {rule['kind']}: {rule['rule']}"

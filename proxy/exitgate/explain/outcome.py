@@ -13,6 +13,7 @@ from exitgate.policy.capture import capture_for
 from exitgate.policy.decide import Decision, PolicyRequest, decide
 from exitgate.policy.hosts import HostEntry
 from exitgate.policy.model import Policy
+from exitgate.policy.params import missing_params
 from exitgate.policy.rules import Rule
 from exitgate.policy.secrets import NAMED
 from exitgate.policy.wording import nearest, quote
@@ -65,7 +66,10 @@ class DryRun:
             return refused
         for_owner = replace(decision, details=decision.details._replace(foreign=False))
         why = advice.why(request, for_owner) + _about_clients(policy, request, decision)
-        fix = advice.fix(policy, request, decision)
+        missing = missing_params(policy, request)
+        if missing:
+            why += f" That is without the param {', '.join(missing)}, which a rule for this host names."
+        fix = "" if missing else advice.fix(policy, request, decision)
         return DryRunResult(request, decision, why + caveat, fix, self._quiet_rules(request, decision))
 
     def _quiet_rules(self, request: PolicyRequest, decision: Decision) -> tuple[Rule, ...]:

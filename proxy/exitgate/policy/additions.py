@@ -68,11 +68,12 @@ def check_model_rules(request: PolicyRequest, bindings: Iterable[HostBinding]) -
     """Refuses a write or a WebSocket that any reading puts at or below a `model` rule's path."""
     if READS.issuperset(request.methods):
         return
+    for_any_job = replace(request, params=())
     for rule in model_rules(binding.service for binding in bindings):
         path = rule.text.split()[1].rstrip("/")
         guards = tuple(parse_rule(text, "deny", None, 0) for text in (path or "/", f"{path}/**"))
         service = Service("", (), deny=guards)
-        readings = RequestReadings(request, [HostBinding(HostEntry("*"), service, service.route)])
+        readings = RequestReadings(for_any_job, [HostBinding(HostEntry("*"), service, service.route)])
         if any(map(readings.matched_by, guards)):
             raise NotAllowable(f"A rule for it would go round {quote(rule.text)}, which checks what is sent.")
 

@@ -17,6 +17,7 @@ from itertools import count
 
 from exitgate.policy.decide import Decision, PolicyRequest, decide, is_tcp
 from exitgate.policy.hosts import HostEntry, Target
+from exitgate.policy.jobs import as_template
 from exitgate.policy.model import Client, HostBinding, Policy, Route, Service
 from exitgate.policy.operations import KINDS, Operation, repository_of
 from exitgate.policy.operations import METHODS as PROTOCOL_METHODS
@@ -203,8 +204,17 @@ def protocol_rules(request: PolicyRequest, operations: Sequence[Operation]) -> l
         plain = len(readings(request.path) or ()) == 1 and 0 < len(path) <= MAX_ADVISED_PATH
         if None in words or not plain or not PROTOCOL_METHODS[KINDS[kind]].issuperset(request.methods):
             return []
-        rules.append(" ".join([kind, spell(path), *filter(None, words or _NAME_TO_FILL_IN.get(kind, ()))]))
+        if kind == "git-push":
+            words = [word and _ref_template(word, request) for word in words]
+        path = as_template(spell(path), request.params)
+        rules.append(" ".join([kind, path, *filter(None, words or _NAME_TO_FILL_IN.get(kind, ()))]))
     return rules
+
+
+def _ref_template(word: str, request: PolicyRequest) -> str:
+    """What says which kind of ref it is stays as it is."""
+    name = re.sub(r"\A(delete:)?(refs/[^/]*/)?", "", word)
+    return word.removesuffix(name) + as_template(name, request.params)
 
 
 def _unlisted(request: PolicyRequest, listed_as: tuple[HostEntry, ...]) -> str:
@@ -265,7 +275,8 @@ def _rule_for(request: PolicyRequest) -> str | None:
         return "OPTIONS *" if methods == ["OPTIONS"] else None
     if not METHODS.issuperset(methods) or not path.startswith("/") or len(path) > MAX_ADVISED_PATH:
         return None
-    return f"{','.join(methods)} {spell(canonical(path))}" if readings(path) else None
+    spelled = as_template(spell(canonical(path)), request.params)
+    return f"{','.join(methods)} {spelled}" if readings(path) else None
 
 
 def _owner(serving: list[HostBinding]) -> HostBinding | None:

@@ -79,6 +79,11 @@ class RequestReadings:
             return self._all
         if rule.methods is not None and rule.methods.isdisjoint(self._methods):
             return NO_READINGS
+        if rule.template:
+            # Most rules are for other paths whatever the values are, and that is quicker to find out.
+            may_match = rule.restrictive or self._columns_matched_by(rule)
+            filled = rule.filled(self._request.params) if may_match else None
+            return self.matched_by(filled) if filled else NO_READINGS
         columns = self._columns_matched_by(rule)
         if not columns:
             return NO_READINGS

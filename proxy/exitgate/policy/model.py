@@ -92,6 +92,10 @@ class Service:
                 )
         return self
 
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return (*self.allow, *self.ask, *self.deny, *self.quiet, *self.other_credentials)
+
     def expired(self, time: float | None) -> bool:
         return self.expires is not None and time is not None and time >= self.expires.timestamp()
 

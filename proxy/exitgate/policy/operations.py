@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from exitgate.policy.jobs import TEMPLATE, Params, fill, fill_or_star
 from exitgate.policy.patterns import fits_pieces
 from exitgate.policy.wording import quote
 
@@ -54,7 +55,11 @@ class Operation:
     @property
     def word(self) -> str | None:
         """How a rule would name this operation and no other. None if no rule can."""
-        if "*" in self.name or not (_NAME.fullmatch(self.name) and self.name.isprintable()):
+        if (
+            "*" in self.name
+            or "${" in self.name
+            or not (_NAME.fullmatch(self.name) and self.name.isprintable())
+        ):
             return None
         return (
             re.sub(r"^(delete:|)refs/heads/(?!refs/)", r"\1", self.name)
@@ -80,7 +85,7 @@ class OperationPattern:
         for name in names:
             if not name.isprintable() or name[0] in "/#":
                 raise ValueError(f"{quote(name)} is not a name: one rule has one path, and then names")
-            if KINDS[kind] == "graphql" and not _GRAPHQL_NAME.fullmatch(name):
+            if KINDS[kind] == "graphql" and not _GRAPHQL_NAME.fullmatch(TEMPLATE.sub("x", name)):
                 raise ValueError(
                     f"{quote(name)} is not a root field: write its name alone, such as addComment"
                 )
@@ -89,6 +94,18 @@ class OperationPattern:
     @property
     def protocol(self) -> ProtocolName:
         return KINDS[self.kind]
+
+    def filled(self, params: Params, *, restrictive: bool) -> "OperationPattern | None":
+        """Refs are already in full, so a value such as `refs` cannot move a branch's pattern elsewhere."""
+        if restrictive:
+            return OperationPattern(self.kind, tuple(fill_or_star(name, params) for name in self.names))
+        names = []
+        for written in self.names:
+            name = fill(written, params)
+            if name is None or _prefix(name) != _prefix(written):
+                return None
+            names.append(name)
+        return OperationPattern(self.kind, tuple(names))
 
     def allows(self, operation: Operation) -> bool:
         if operation.kind != self.kind or not operation.name:

@@ -8,15 +8,18 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from exitgate.policy import operations
+from exitgate.policy.jobs import TEMPLATE, Params, fill, fill_or_star
 from exitgate.policy.operations import KINDS, OperationPattern, ProtocolName
 from exitgate.policy.patterns import STAR, PathPattern
 from exitgate.policy.readings import readings
 from exitgate.policy.wording import nearest, quote
 
 type RuleKind = Literal["allow", "ask", "deny", "quiet", "other_credentials"]
+RULE_KINDS: tuple[RuleKind, ...] = ("allow", "ask", "deny", "quiet", "other_credentials")
+BAD_TEMPLATE = "a param is written ${NAME}, with a name of letters, digits, _ and - that starts with a letter"
 
 _COMMON_METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE", "WS")
 METHODS = frozenset(_COMMON_METHODS) | {
@@ -35,11 +38,21 @@ _SLIPS = {
     r"\?": "'?' is reserved: rules do not see the query (a question mark in a path is %3F)",
     r"#": "'#' cannot be in a path: put a space before a comment, or write %23",
     r"\s|,/|,\Z": "one rule has one path: write several as a list (in a path, a space is %20, a comma %2C)",
-    r"[{}]|/:": "rules have no named parameters: write * for any segment (or %7B, %7D, %3A for { } :)",
+    r"\$\{": BAD_TEMPLATE,
+    r"[{}]|/:": (
+        "rules have no named parameters: write * for any segment, or ${NAME} for a job's param "
+        "(or %7B, %7D, %3A for { } :)"
+    ),
     r"[^/]\*\*|\*\*[^/]": "** stands for whole segments: write /**/ or /**/*.ext, or * within one segment",
 }
 _PLAIN_RULE = re.compile(r"([A-Z,]+ |)((?:/(?:\*\*?|[\w-][\w.-]*+))++)", re.ASCII)
 """A rule with no slip and only one reading, as nearly all are."""
+
+
+class RuleTemplate(NamedTuple):
+    path: str
+    """As written. For a git rule, the repository."""
+    literal_slash: bool
 
 
 @dataclass(unsafe_hash=True)
@@ -57,6 +70,8 @@ class Rule:
     """The pattern as written and then its own other readings. Empty for any path."""
     scope: OperationPattern | None = None
     """For a rule inside a protocol. The `paths` of a git rule are repositories."""
+    template: RuleTemplate | None = None
+    """If it has a `${NAME}`. Its `paths` then have a star there, and only `filled` may judge a request."""
 
     @property
     def restrictive(self) -> bool:
@@ -72,6 +87,28 @@ class Rule:
         """Made on first use: in a large policy, most rules never meet a request."""
         return tuple(PathPattern.compile(path, restrictive=self.restrictive) for path in self.paths)
 
+    def filled(self, params: Params) -> "Rule | None":
+        """The rule with the values written in. None if it matches nothing.
+
+        A param with no value is any text in a `deny` or an `ask`. Any other rule then matches nothing.
+        """
+        assert self.template
+        written, literal_slash = self.template
+        path = fill_or_star(written, params) if self.restrictive else fill(written, params)
+        scope = self.scope and self.scope.filled(params, restrictive=self.restrictive)
+        if path is None or (self.scope and not scope):
+            return None
+        if self.protocol == "git" and path.lower().endswith(".git") and not written.lower().endswith(".git"):
+            # To a server, the value `app.git` may name the repository `app`, which is another job's.
+            if not self.restrictive:
+                return None
+            path = path[: -len(".git")]
+        try:
+            paths = parse_rule(path, self.kind, None, 0, literal_slash).paths
+        except ValueError:  # With these values it has too many readings.
+            return replace(self, scope=scope, template=None) if self.restrictive else None
+        return Rule(self.text, self.kind, self.file, self.line, self.methods, paths, scope)
+
 
 def parse_rule(text: str, kind: RuleKind, file: Path | None, line: int, literal_slash: bool = False) -> Rule:
     """Raises ValueError with the cause and the fix."""
@@ -80,6 +117,8 @@ def parse_rule(text: str, kind: RuleKind, file: Path | None, line: int, literal_
     plain = _PLAIN_RULE.fullmatch(text)
     if not plain and text and text.split()[0].lower() in KINDS:
         return _protocol_rule(text, kind, file, line, literal_slash)
+    if not plain and TEMPLATE.search(text):
+        return _template_rule(text, kind, file, line, literal_slash)
     head, path = plain.groups() if plain else _split(text)
     methods = _methods(head, restrictive) if head else None
     if path == "/**":
@@ -93,6 +132,17 @@ def parse_rule(text: str, kind: RuleKind, file: Path | None, line: int, literal_
     return Rule(text, kind, file, line, methods, tuple(forms))
 
 
+def _template_rule(text: str, kind: RuleKind, file: Path | None, line: int, literal_slash: bool) -> Rule:
+    head, slash, tail = text.partition("/")
+    if "${" in head:
+        raise ValueError("${NAME} stands in a path, after its first '/', and not in a method")
+    if re.search(r"%[0-9A-Fa-f]?\$\{", tail):
+        raise ValueError("${NAME} cannot be a part of an escape: a percent sign in a path is %25")
+    _split(TEMPLATE.sub("x", text))  # For its errors, which a star in place of a value could hide.
+    rule = parse_rule(fill_or_star(text, ()), kind, file, line, literal_slash)
+    return replace(rule, text=text, template=RuleTemplate(slash + tail, literal_slash))
+
+
 def _protocol_rule(text: str, kind: RuleKind, file: Path | None, line: int, literal_slash: bool) -> Rule:
     if kind == "quiet":
         raise ValueError("`quiet` does not look inside a protocol: write a method and a path")
@@ -104,7 +154,8 @@ def _protocol_rule(text: str, kind: RuleKind, file: Path | None, line: int, lite
         path = path.removesuffix("/").removesuffix(".git") or "/"
     rule = parse_rule(path, kind, file, line, literal_slash)
     methods = None if rule.restrictive else operations.METHODS[scope.protocol]
-    return replace(rule, text=text, methods=methods, scope=scope)
+    template = RuleTemplate(path, literal_slash) if TEMPLATE.search(text) else None
+    return replace(rule, text=text, methods=methods, scope=scope, template=template)
 
 
 def _split(text: str) -> tuple[str, str]:

@@ -1,12 +1,14 @@
 """Rebuilds the request that was judged from its record. No field is trusted to have its type."""
 
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 
 from exitgate.audit.records import Record
 from exitgate.policy.hosts import Target, normalise_host
+from exitgate.policy.jobs import JOB_PARAM, Params, is_value
 from exitgate.policy.model import Verdict
 from exitgate.policy.operations import KINDS, Operation
 from exitgate.policy.request import PolicyRequest
@@ -29,8 +31,27 @@ def request_of(record: Record) -> PolicyRequest | None:
         return PolicyRequest(target, "CONNECT", "", client=client, time=_time(record))
     if target and isinstance(method, str) and isinstance(path, str) and _PATH.fullmatch(path):
         overrides = tuple(texts(record, "overrides"))
-        return PolicyRequest(target, method, path, overrides, client, _time(record), _operations(record))
+        return PolicyRequest(
+            target,
+            method,
+            path,
+            overrides,
+            client,
+            _time(record),
+            _operations(record),
+            params=_params(record),
+        )
     return None
+
+
+def with_params(records: Iterable[Record]) -> Iterator[Record]:
+    """Gives each request the `params` of its job's record, if that came before it."""
+    params: dict[str, object] = {}
+    for record in records:
+        job = str(record.get("job"))
+        if record["event"] == "job" and record.get("params"):
+            params[job] = record["params"]
+        yield record | {"params": params[job]} if record["event"] == "request" and job in params else record
 
 
 def verdict_of(record: Record) -> Verdict | None:
@@ -51,6 +72,13 @@ def path_is_cut(record: Record) -> bool:
 def texts(record: Record, field: str) -> list[str]:
     values = record.get(field)
     return [str(value) for value in values] if isinstance(values, list) else []
+
+
+def _params(record: Record) -> Params:
+    """A value that was redacted is left out, like any other that no job can have."""
+    logged = record.get("params")
+    params = (logged if isinstance(logged, dict) else {}) | {JOB_PARAM: record.get("job")}
+    return tuple(sorted((name, str(value)) for name, value in params.items() if is_value(value)))
 
 
 def _operations(record: Record) -> tuple[Operation, ...]:

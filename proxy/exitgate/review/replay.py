@@ -10,6 +10,7 @@ from exitgate.audit.requests import LoggedExchange
 from exitgate.network import guard
 from exitgate.policy.decide import Decision, decide, is_tcp
 from exitgate.policy.model import Policy
+from exitgate.policy.params import missing_params, with_declared_params
 from exitgate.policy.patterns import STAR
 from exitgate.policy.request import PolicyRequest
 from exitgate.policy.rules import METHODS, Rule
@@ -43,6 +44,7 @@ def judge(policy: Policy, exchange: LoggedExchange, client: str | None) -> Repla
         request = replace(request, client=client or request.client)
         if request.client not in policy.clients:
             return ReplayOutcome("cannot_tell", "client")
+    request = with_declared_params(policy, request)
     decision = decide(policy, request)
     # Under the very same policy, what the log leaves out has had its effect already.
     same = record.get("policy") == policy.hash
@@ -88,6 +90,8 @@ def _missing(policy: Policy, record: Record, request: PolicyRequest, decision: D
     if is_tcp(policy, target.host, target.port):
         return "protocol"
 
+    if missing_params(policy, request):
+        return "params"
     if decision.unread and decision.verdict != "allow" and not decision.denied_outright:
         return "operations"
 
@@ -157,6 +161,7 @@ _HEADINGS = _CHANGES | {
 _LACKS = {
     "not_judged": "they were malformed, or were refused before any rule was tried",
     "client": "the log names no client; pass --client",
+    "params": "a rule for the host names a param, and no `job` record in these logs gives its value",
     "operations": "a rule looks inside the protocol, and the log does not say what the body held",
     "truncated_path": "the path was cut, and a rule may depend on the rest",
     "redacted_path": "a secret in the path was redacted, and a rule may depend on it",

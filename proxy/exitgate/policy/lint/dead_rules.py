@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from exitgate.policy.hosts import Host, HostEntry, Target, patterns_of
+from exitgate.policy.jobs import names_in
 from exitgate.policy.lint.messages import LintMessage, file_and_line, warning
 from exitgate.policy.model import Policy, Route, Service
 from exitgate.policy.patterns import ANY_SEGMENTS, STAR
@@ -164,6 +165,8 @@ def _words(segments: list[str]) -> list[str]:
 
 
 def _contains(restriction: Rule, rule: Rule, segments: list[str]) -> bool:
+    if restriction.template and names_in(restriction.template.path) and restriction.template != rule.template:
+        return False
     scope = restriction.scope
     if scope:
         if not (rule.scope and rule.scope.kind == scope.kind):

@@ -9,6 +9,7 @@ from publicsuffixlist import PSLFILE, PublicSuffixList, encode_idn
 
 from exitgate.policy.hosts import Host, HostEntry, Network, Target
 from exitgate.policy.lint.dead_rules import dead_rules
+from exitgate.policy.lint.jobs import job_warnings
 from exitgate.policy.lint.messages import LintMessage, warning
 from exitgate.policy.model import Policy, Service
 from exitgate.policy.model_websockets import allows_websocket, unread_websockets
@@ -32,6 +33,7 @@ _WIDEST_QUIET_PREFIX = {4: (24, 16), 6: (64, 48)}
 def warnings(policy: Policy, time: float | None = None) -> list[LintMessage]:
     """In order of file and line."""
     found = [*dead_rules(policy), *_unused(policy), *_read_alone(policy), *_empty_tests(policy)]
+    found += job_warnings(policy)
     found += _websockets_round_model_rules(policy)
     for service in policy.services.values():
         found += (warning(service, risk) for entry in service.hosts for risk in _host_risks(service, entry))

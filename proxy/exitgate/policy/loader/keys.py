@@ -158,6 +158,7 @@ class ExpectationModel(TypedDict, total=False):
     request: Required[Annotated[str, "METHOD URL, or CONNECT HOST:PORT for a raw tunnel."]]
     expect: Required[Annotated[Literal["allow", "ask", "deny"], "The verdict."]]
     client: Annotated[str, "The client that makes the request."]
+    params: Annotated[dict[str, str], "Those of the client's job, as in {repo: app}. `job` is its id."]
     service: Annotated[str, "The deciding service."]
     secrets: Annotated[Texts, "Exactly the secrets that may go on the request."]
     quiet: Annotated[bool, "Whether it is a denial that summaries only count."]

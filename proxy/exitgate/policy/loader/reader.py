@@ -1,10 +1,12 @@
 """A policy file and its includes, read into its parts, with every problem reported."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
+from exitgate.errors import UserError
 from exitgate.policy.agent import common_profile
 from exitgate.policy.loader.agent import read_agent
 from exitgate.policy.loader.clients import read_clients
@@ -25,7 +27,9 @@ from exitgate.policy.loader.secrets import (
 from exitgate.policy.loader.services import extended, read_service
 from exitgate.policy.loader.shape import check_shape
 from exitgate.policy.loader.sources import SourceReader
-from exitgate.policy.model import PolicyTest, Verdict
+from exitgate.policy.loader.templates import check_templates, without_jobs
+from exitgate.policy.model import Client, PolicyTest, Verdict
+from exitgate.policy.params import example_params
 from exitgate.policy.request import parse_request
 from exitgate.policy.secrets import SecretSpec
 from exitgate.policy.wording import nearest, quote
@@ -76,7 +80,13 @@ class PolicyReader:
         everyones = {service.name for service, _ in services if service.from_profile}
         clients = read_clients(self._clients, secrets, sources, self._problems)
         clients = [replace(client, services=client.services | everyones) for client in clients]
-        tests = list(filter(None, (read_test(node, self._problems) for node in self._tests)))
+        if any(client.jobs for client in clients):
+            for service, _ in services:
+                check_templates(service, self._problems)
+        else:
+            services = [(without_jobs(service), position) for service, position in services]
+        by_name = {client.name: client for client in clients}
+        tests = list(filter(None, (read_test(node, self._problems, by_name) for node in self._tests)))
         if self._complete:
             self._check_names()
         sandbox = read_sandbox(self._sandboxes, self._problems)
@@ -199,7 +209,9 @@ class PolicyReader:
         return names
 
 
-def read_test(node: Node, problems: Problems) -> PolicyTest | None:
+def read_test(
+    node: Node, problems: Problems, clients: Mapping[str, Client] | None = None
+) -> PolicyTest | None:
     """One item of `tests`. Whether the names in it exist is checked once everything is read."""
     if not check_shape(ExpectationModel, node, problems):
         return None
@@ -217,6 +229,13 @@ def read_test(node: Node, problems: Problems) -> PolicyTest | None:
         problems.add(node["reason"].key_position, "only a denial has a `reason`: remove it, or expect `deny`")
     secrets = frozenset(name for name, _ in node.texts("secrets")) if "secrets" in node else None
     request = replace(request, client=node.text("client"))
+    client = (clients or {}).get(request.client or "")
+    given = {name: cast(str, entry.value) for name, entry in node["params"].entries()}
+    try:
+        if client or not request.client:  # An unknown client has an error of its own.
+            request = replace(request, params=example_params(client, given))
+    except UserError as error:
+        problems.add(node["params"].key_position, str(error))
     quiet = (node.text("quiet") or "").lower() in TRUE if "quiet" in node else None
     file, line = node.source.path, node.position.line
     return PolicyTest(text, request, expect, node.text("service"), secrets, file, line, reason, quiet)

@@ -6,7 +6,17 @@ An editor's YAML reader guesses at types where ours keeps text, so a number pass
 from typing import Annotated, Any, Required, get_args, get_origin, get_type_hints, is_typeddict
 
 from exitgate.policy import presets
-from exitgate.policy.loader.keys import FALSE, TRUE, PolicyModel, ServiceModel, Texts, source_keys
+from exitgate.policy.loader.keys import (
+    FALSE,
+    TRUE,
+    ClientBudgetModel,
+    ClientModel,
+    JobBudgetModel,
+    PolicyModel,
+    ServiceModel,
+    Texts,
+    source_keys,
+)
 
 type JsonSchema = dict[str, Any]
 
@@ -14,6 +24,9 @@ _TEXT = ["string", "number"]
 _CONSTRAINTS: dict[Any, JsonSchema] = {
     PolicyModel: {"patternProperties": {"^x-": {"description": "Ignored: a place for YAML anchors."}}},
     ServiceModel: {"anyOf": [{"required": ["hosts"]}, {"required": ["preset"]}]},
+    ClientModel: {"oneOf": [{"required": ["token"]}, {"required": ["jobs"]}]},
+    JobBudgetModel: {"minProperties": 1},
+    ClientBudgetModel: {"minProperties": 2},
 }
 
 

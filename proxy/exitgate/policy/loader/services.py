@@ -15,13 +15,13 @@ from exitgate.policy.loader.secrets import parse_location
 from exitgate.policy.loader.shape import check_shape, missing
 from exitgate.policy.model import HostOverride, Route, Service
 from exitgate.policy.quantities import parse_expiry, parse_rate, parse_size
-from exitgate.policy.rules import Rule, RuleKind, parse_rule
+from exitgate.policy.rules import RULE_KINDS, Rule, RuleKind, parse_rule
 from exitgate.policy.secrets import NAMED, Injection
 
 MAX_NAME = 100
 _VERDICTS: tuple[RuleKind, ...] = ("allow", "ask", "deny")
-_KINDS: tuple[RuleKind, ...] = (*_VERDICTS, "quiet", "other_credentials")
 _ROUTE_KEYS = ("connect_to", "ca_file", "private")
+_ONLY_IN_RULES = "${NAME} stands only in rules and in `github_app.repositories`"
 _DIRECT = Route()
 _ANY_HOST = ("*", "0.0.0.0/0", "::/0")
 
@@ -51,10 +51,10 @@ def _build(name: str, node: Node, preset: Preset | None, files: PolicyFiles, pro
     literal = "encoded_slash" in keys or (preset is not None and "encoded_slash" in preset.service)
     secrets = tuple({secret: None for secret, _ in node.texts("secrets")}) if "secrets" in keys else ()
     file, line = node.source.path, node.key_mark.line + 1
-    rules = {kind: _rules(node, kind, literal, problems) for kind in _KINDS if kind in keys}
+    rules = {kind: _rules(node, kind, literal, problems) for kind in RULE_KINDS if kind in keys}
     if preset:
         rules = {
-            kind: rules.get(kind, ()) + _preset_rules(preset, kind, literal, problems) for kind in _KINDS
+            kind: rules.get(kind, ()) + _preset_rules(preset, kind, literal, problems) for kind in RULE_KINDS
         }
     if tcp:
         for key, message in _tcp_conflicts(node):
@@ -127,6 +127,9 @@ def _overrides(preset: Preset, literal_slash: bool, problems: Problems) -> Itera
 def _hosts(node: Node, tcp: bool, has_secrets: bool, problems: Problems) -> tuple[HostEntry, ...]:
     hosts: dict[HostEntry, None] = {}
     for text, mark in node.texts("hosts"):
+        if "${" in text:
+            problems.add(node.at(mark), f"{_ONLY_IN_RULES}: list each host, or use a wildcard")
+            continue
         try:
             entry = parse_entry(text)
         except BadHost as error:
@@ -169,7 +172,9 @@ def _tcp_conflicts(node: Node) -> Iterator[tuple[str, str]]:
 def _route(node: Node, files: PolicyFiles, problems: Problems) -> Route:
     connect_to = ca_file = None
     text = node.text("connect_to")
-    if text is not None:
+    if text is not None and "${" in text:
+        problems.add(node["connect_to"].position, f"{_ONLY_IN_RULES}: write HOST:PORT")
+    elif text is not None:
         try:
             target = parse_authority(text.strip(), "tcp")
             connect_to = target.host, target.port

@@ -73,7 +73,7 @@ def _mismatch(value: object, kind: Any) -> str | None:
         return None if type(value) is YamlList else f"a list, {how}"
     word = value.lower() if type(value) is str else ""
     if kind is int:
-        return None if re.fullmatch("[0-9]{1,9}", word) else "a whole number"
+        return None if re.fullmatch("[0-9]{1,9}", word) else "a whole number, of 1 to 9 digits alone"
     if kind is bool:
         return None if word in TRUE + FALSE else "true or false"
     choices = [str(choice) for choice in get_args(kind)]
@@ -100,6 +100,8 @@ def _report_wrong_type(key: str, node: Node, expected: str, model: Any, problems
         node.position.keep_private()
     if key == "version":
         problems.add(node.position, "this release of exitgate reads only `version: 1`")
+    elif node.value is None and key == "jobs":
+        problems.add(node.key_position, "`jobs` has an empty value: write `jobs: {}` for the defaults")
     elif node.value is None:
         problems.add(node.key_position, f"`{key}` has an empty value: fill it in or remove it")
     else:

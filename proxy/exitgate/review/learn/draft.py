@@ -170,7 +170,8 @@ def _sources(node: EditableNode) -> Iterator[EditableNode]:
 
 
 def _relative_paths(root: EditableNode) -> Iterator[EditableNode]:
-    tokens = [client.entries()["token"] for client in _section(root, "clients").values()]
+    clients = [client.entries() for client in _section(root, "clients").values()]
+    tokens = [client["token"] for client in clients if "token" in client]
     sources = [inner for secret in _section(root, "secrets").values() for inner in _sources(secret)]
     holders = {
         "include": [root],

@@ -5,9 +5,9 @@ refused on purpose, or offers a secret to a request that went without, is banned
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +16,7 @@ from exitgate.policy.decide import Decision, decide
 from exitgate.policy.loader import PolicyError, load_policy
 from exitgate.policy.model import Policy
 from exitgate.policy.model_websockets import unread_websockets
+from exitgate.policy.params import with_declared_params
 from exitgate.review.counts import LabelCounts
 from exitgate.review.learn.draft import LearnedRules, PolicyDraft
 from exitgate.review.learn.observations import ObservationStore, ObservedRequest
@@ -43,14 +44,24 @@ def learn(observations: ObservationStore, given: Policy, draft: PolicyDraft) -> 
     banned: set[BannedRule] = set()
     for _ in range(MAX_DRAFTS):
         rules = RuleBuilder(banned)
-        result = _attempt(observations, finder, rules, draft)
-        faults = {ban for observed in observations for ban in _rules_to_ban(observed, result, finder, rules)}
+        result = _attempt(_under(given, observations), finder, rules, draft)
+        faults = {
+            ban
+            for observed in _under(given, observations)
+            for ban in _rules_to_ban(observed, result, finder, rules)
+        }
         for request, decision in unread_websockets(result.policy):  # By a wildcard that was learnt.
             faults.update(_matching_rules(ObservedRequest(request), decision, result, None))
         if not faults:
             return result
         banned |= faults
     raise UserError("No policy was found that allows these requests and keeps the refused ones out.")
+
+
+def _under(given: Policy, observations: ObservationStore) -> Iterator[ObservedRequest]:
+    for observed in observations:
+        request = with_declared_params(given, observed.request)
+        yield observed if request is observed.request else replace(observed, request=request)
 
 
 def _of_tests(given: Policy) -> Iterator[ObservedRequest]:
@@ -63,7 +74,7 @@ def _of_tests(given: Policy) -> Iterator[ObservedRequest]:
 
 
 def _attempt(
-    observations: ObservationStore, finder: RuleTargetFinder, rules: RuleBuilder, draft: PolicyDraft
+    observations: Iterable[ObservedRequest], finder: RuleTargetFinder, rules: RuleBuilder, draft: PolicyDraft
 ) -> LearningResult:
     allowed, without_secrets = 0, LabelCounts()
     left_out: defaultdict[str, LabelCounts] = defaultdict(LabelCounts)

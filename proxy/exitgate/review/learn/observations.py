@@ -64,7 +64,7 @@ class ObservationStore:
         self._db.close()
 
     def read(self, records: Iterable[Record], *, denied: bool) -> None:
-        for record in records:
+        for record in reconstruct.with_params(records):
             if record["event"] == "request":
                 self.requests += 1
                 self.had_policy |= record.get("service") not in (None, "--allow")
@@ -79,6 +79,7 @@ class ObservationStore:
         client = request.client if self._by_client else None
         key = [target.host, target.port, target.scheme, request.path, request.methods, client]
         key.append(list(map(str, request.operations)))
+        key.append(request.params if self._by_client else ())
         self._db.execute(
             "INSERT INTO seen VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",
             (json.dumps(key), json.dumps(sorted(observed.secrets)), observed.barred, observed.count),
@@ -87,10 +88,12 @@ class ObservationStore:
     def __iter__(self) -> Iterator[ObservedRequest]:
         rows = self._db.execute("SELECT * FROM seen ORDER BY request")
         for key, same in groupby(rows, lambda row: row[0]):
-            host, port, scheme, path, (method, *overrides), client, texts = json.loads(key)
+            host, port, scheme, path, (method, *overrides), client, texts, params = json.loads(key)
             _, secrets, barred, counts = zip(*same, strict=True)
             request = PolicyRequest(Target(scheme, host, port), method, path, tuple(overrides), client)
-            request = replace(request, operations=tuple(map(Operation.parse, texts)))
+            request = replace(
+                request, operations=tuple(map(Operation.parse, texts)), params=tuple(map(tuple, params))
+            )
             carried = frozenset(name for names in secrets if names != "[]" for name in json.loads(names))
             yield ObservedRequest(request, carried, sum(counts), any(barred))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from exitgate.errors import UserError
 from exitgate.policy.hosts import Target
+from exitgate.policy.jobs import as_template
 from exitgate.policy.rules import parse_rule
 from exitgate.review.learn.observations import ObservedRequest
 from exitgate.review.learn.shapes import READS, exact, fold_siblings, shape
@@ -40,8 +41,9 @@ class RuleBuilder:
             yield request.target, "", "all"
             return
         narrowest = "*" if request.path == "*" else exact(request.path, observed.secrets)
+        template = as_template(narrowest, request.params)
         for method in request.methods:
-            paths = (shape(narrowest, read=method in READS), narrowest)
+            paths = (shape(template, read=method in READS), template, narrowest)
             usable = (
                 p for p in paths if (request.target, method, p) not in self._banned and _parses(method, p)
             )

@@ -72,7 +72,7 @@ def is_identifier(segment: str) -> bool:
 def _is_fixed(segments: list[str], index: int, read: bool) -> bool:
     """Places that name an API's version or an owner, where another value is another thing to be allowed."""
     segment, before = segments[index], segments[index - 1]
-    if index == 0 or segment.endswith(".git") or before == "api":
+    if index == 0 or "${" in segment or segment.endswith(".git") or before == "api":
         return True
     if index == 1:
         return _fold(segment, read, len(segments) == 2).startswith("*")
@@ -123,6 +123,8 @@ def _fold_at(counts: Counter[PathParts], index: int, read: bool, banned: Callabl
 
 def _may_fold(parts: PathParts, index: int, read: bool) -> bool:
     segment = parts[index]
+    if "${" in segment:  # A wildcard there would let each job reach what is the others'.
+        return False
     # A wildcard would not cover the other readings of such a segment.
     if segment in ("", ".", "..") or re.search(r"[;\\]|%(?:[01].|2[035E]|3[BF]|5C)", segment):
         return False

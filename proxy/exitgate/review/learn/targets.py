@@ -12,6 +12,7 @@ from exitgate.policy.hosts import Target
 from exitgate.policy.loader.index import build_index, sets_route
 from exitgate.policy.loader.problems import Problems
 from exitgate.policy.model import HostBinding, Policy, Route, Service
+from exitgate.policy.params import declared_params
 from exitgate.policy.request import PolicyRequest
 from exitgate.policy.rules import Rule
 from exitgate.reasons import Reason
@@ -65,6 +66,7 @@ class RuleTargetFinder:
         secrets, kept = observed.secrets & decision.secrets, self.kept(request)
         if kept.reason is None and secrets <= kept.secrets:
             return None
+        self._check_params(request)
         if decision.model_rule:
             raise NotLearnable("a rule for these WebSockets would go round a `model` rule")
         if decision.reason and (decision.unread or request.operations) and not decision.denied_outright:
@@ -95,6 +97,11 @@ class RuleTargetFinder:
         if alone and usable and is_wide(service) and decision.reason is None:
             return RuleTarget(request.target, service.name, secrets, in_parent=True)
         return RuleTarget(request.target, service.name, secrets, self._client(request))
+
+    def _check_params(self, request: PolicyRequest) -> None:
+        """Without them, one job's values would be learnt as rules for every job."""
+        if declared_params(self._policy.clients.get(request.client or "")) - dict(request.params).keys():
+            raise NotLearnable("no `job` record in these logs gives the params that their client has")
 
     def _parent(
         self, request: PolicyRequest, decision: Decision, secrets: frozenset[str]

@@ -13,6 +13,7 @@ from exitgate.policy.advice import fix
 from exitgate.policy.decide import decide
 from exitgate.policy.loader import load_policy
 from exitgate.policy.model import Policy
+from exitgate.policy.params import missing_params, with_declared_params
 from exitgate.policy.profiles import profile_service_names
 from exitgate.policy.request import PolicyRequest
 from exitgate.reasons import Reason
@@ -81,7 +82,10 @@ def _merged(suggestions: Iterable[str]) -> str:
 def now_allowed(examples: Iterable[Record], policy: Policy) -> bool:
     """Whether the policy no longer denies any of these, which an earlier one did."""
     requests = [_request(r) if reconstruct.verdict_of(r) == "deny" else None for r in _each_client(examples)]
-    return all(request and decide(policy, request).reason is None for request in requests)
+    return all(
+        request and decide(policy, with_declared_params(policy, request)).reason is None
+        for request in requests
+    )
 
 
 @cache
@@ -117,7 +121,12 @@ def _lines(record: Record, policy: Policy | None, taken: set[str]) -> str:
     if len(request.operations) != len(record["operations"]):
         return ""
     if policy:
+        request = with_declared_params(policy, request)
+        if missing_params(policy, request):
+            return ""
         return fix(policy, request, decide(policy, request), taken)
+    if request.client in (None, "default"):  # A plain run has a job's id in the log alone.
+        request = replace(request, params=())
     empty = _no_policy()
     lines = fix(empty, request, replace(decide(empty, request), at_issue=request.operations), taken)
     allow = _ALLOW.search(lines)
