@@ -30,6 +30,7 @@ from exitgate.policy.agent import find_profile
 from exitgate.policy.loader.files import expand
 from exitgate.policy.model import Policy, Verdict
 from exitgate.policy.operations import KINDS
+from exitgate.policy.params import example_params
 from exitgate.policy.request import parse_request
 from exitgate.sandbox.environment import gate_variables
 from exitgate.server import options
@@ -82,7 +83,13 @@ class LoadedPolicy:
         return self.source.load() if has_choices else self.model
 
     def explain(
-        self, method: str, url: str, *names: str, client: str | None = None, state: StrPath | None = None
+        self,
+        method: str,
+        url: str,
+        *names: str,
+        client: str | None = None,
+        params: Mapping[str, str] | None = None,
+        state: StrPath | None = None,
     ) -> Explanation:
         """As `exitgate explain`. It reads no secret and sends nothing."""
         if names and method.lower() not in KINDS:
@@ -93,6 +100,7 @@ class LoadedPolicy:
             raise UserError(str(error)) from None
         if client is not None and not self.model.clients:
             raise UserError("this policy has no `clients`: leave out --client")
+        request = replace(request, params=example_params(self.model.clients.get(client or ""), params or {}))
         dry_run = DryRun(self.model, _existing_placeholder_key(expand(Path(state or default_directory()))))
         told = facts(self.model, dry_run.outcome(replace(request, client=client, time=time.time())))
         reason = told["reason"] and str(told["reason"])

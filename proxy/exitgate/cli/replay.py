@@ -12,6 +12,7 @@ from exitgate.cli.output import print_result, say
 from exitgate.errors import UserError
 from exitgate.policy.loader import load_policy
 from exitgate.policy.wording import nearest, quote
+from exitgate.review.reconstruct import with_params
 from exitgate.review.replay import ReplayReport, judge
 from exitgate.terminal import count
 
@@ -32,7 +33,7 @@ def replay(logs: tuple[Path, ...], policy_file: Path, client: str | None, as_jso
     if client is not None and client not in policy.clients:
         raise UserError(f"The policy has no client {quote(client)}{nearest(client, policy.clients) or '.'}")
     reader, report = LogReader(logs, say), ReplayReport()
-    for exchange in exchanges(reader):
+    for exchange in exchanges(with_params(reader)):
         if exchange.request:
             report.add(judge(policy, exchange, client), exchange.request)
     if reader.bad_lines:

@@ -53,7 +53,7 @@ def _get(copy: PolicyRequest, source: bytes) -> PolicyRequest:
             raise _not_an_object() from None
     else:
         path = f"/{bucket}{path}"
-    return PolicyRequest(target, "GET", path, client=copy.client, time=copy.time)
+    return PolicyRequest(target, "GET", path, client=copy.client, time=copy.time, params=copy.params)
 
 
 def _not_an_object() -> Refusal:

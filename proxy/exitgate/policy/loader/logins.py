@@ -88,6 +88,8 @@ def with_captures(
 
 def _rule(text: str, entry: Node) -> Rule:
     rule = parse_rule(text, "deny", entry.source.path, entry.key_mark.line + 1)
+    if rule.template:
+        raise ValueError("a `capture` is the same for every job: write its path without ${NAME}")
     if rule.methods != frozenset(["POST"]) or rule.scope or not rule.paths:
         raise ValueError("a capture is for the token endpoint, as in POST /oauth/token")
     return replace(rule, methods=None)
