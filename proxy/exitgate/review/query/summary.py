@@ -145,12 +145,21 @@ def summarise(
     return LogSummary(totals, sections, left_out, database.reader.bad_lines)
 
 
+def _with_params(database: LogDatabase, rows: list[Row]) -> list[Row]:
+    """So that a suggested rule has `${NAME}`, and not one job's value."""
+    ids = [row["job"] for row in rows if row["job"]]
+    query = "SELECT job, params FROM jobs WHERE list_contains($ids, job)"
+    params = {job["job"]: job["params"] for job in database.rows(query, {"ids": ids})} if ids else {}
+    return [row | {"params": params.get(row["job"])} for row in rows]
+
+
 def _add_examples(
     database: LogDatabase, wanted: RequestFilter, denials: list[Row], policy: Policy | None
 ) -> None:
     query = f"""
         FROM (
-            SELECT {_DENIAL}, {_ATTEMPT}, min(detail) AS detail, count(*) AS requests, {_CLIENTS}
+            SELECT {_DENIAL}, {_ATTEMPT}, min(detail) AS detail, count(*) AS requests, {_CLIENTS},
+                min(job) AS job
             FROM chosen
             WHERE verdict = 'deny' AND {_NOT_QUIET} AND list_contains($hosts, coalesce(host, ''))
             GROUP BY ALL)
@@ -158,7 +167,7 @@ def _add_examples(
         ORDER BY {_COMMONEST}"""
     hosts = sorted({denial["host"] or "" for denial in denials})
     examples: dict[tuple[object, ...], list[Row]] = {}
-    for row in chosen(database, wanted, query, hosts=hosts):
+    for row in _with_params(database, chosen(database, wanted, query, hosts=hosts)):
         examples.setdefault(_key(row), []).append(row)
     known = [row["service"] for row in database.rows("SELECT DISTINCT service FROM attempts")]
     groups = [examples[_key(denial)] for denial in denials]
