@@ -217,3 +217,12 @@ def test_other_credentials_are_for_the_jobs_own_paths():
     policy = exitgate.load_policy({"version": 1, **parts})
     found = [explain(policy, "GET /lfs/app/1", a=a).details["other_credentials"] for a in ("app", "web")]
     assert found == [True, False]
+
+
+def test_a_rate_is_shared_by_the_clients_of_every_service_on_its_hosts():
+    services = {
+        "s": {"hosts": ["h.test", "10.1.0.0/24:443", "a-*.h.test"], "allow": "all"},
+        "limit": {"hosts": "h.test", "rate": "9/s"},
+    }
+    policy = exitgate.load_policy({"version": 1, "services": services, "clients": {"fixer": FIXER}})
+    assert "'limit' has one `rate` for all" in warned(policy)

@@ -81,7 +81,8 @@ class RequestReadings:
             return NO_READINGS
         if rule.template:
             # Most rules are for other paths whatever the values are, and that is quicker to find out.
-            may_match = rule.restrictive or self._columns_matched_by(rule)
+            # A restricted repository can lose a `.git` that its values make, so it is always filled in.
+            may_match = (rule.restrictive and rule.protocol == "git") or self._columns_matched_by(rule)
             filled = rule.filled(self._request.params) if may_match else None
             return self.matched_by(filled) if filled else NO_READINGS
         columns = self._columns_matched_by(rule)

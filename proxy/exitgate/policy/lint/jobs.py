@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from exitgate.policy.hosts import Host
 from exitgate.policy.jobs import JOB_PARAM, Budget, names_in
 from exitgate.policy.lint.messages import LintMessage, warning
 from exitgate.policy.model import Client, Policy, Service
@@ -27,7 +28,8 @@ def job_warnings(policy: Policy) -> Iterator[LintMessage]:
         for rule in service.rules:
             # A `deny` or an `ask` holds for the clients of other services too.
             yield from _undeclared(rule, anyones if rule.restrictive else own)
-        yield from _shared_limits(service, users[service.name])
+    for name, clients in _limited_clients(policy, users).items():
+        yield from _shared_limits(policy.services[name], list(clients.values()))
     for test in policy.tests:
         for name in missing_params(policy, test.request):
             message = f"a rule for this test's host has ${{{name}}}: add `params: {{{name}: VALUE}}`"
@@ -48,9 +50,19 @@ def _undeclared(rule: Rule, declared: set[str]) -> Iterator[LintMessage]:
         yield warning(rule, f"${{{name}}} in {quote(rule.text)} {effect}{nearest(name, declared) or fix}")
 
 
+def _limited_clients(policy: Policy, users: dict[str, list[Client]]) -> dict[str, dict[str, Client]]:
+    """By service. Its limits hold on its hosts for the clients of other services too."""
+    limited: defaultdict[str, dict[str, Client]] = defaultdict(dict)
+    for service in policy.services.values():
+        clients = {client.name: client for client in users[service.name]}
+        for entry in service.hosts if clients and (service.allow or service.ask) else ():
+            for binding in policy.bindings(Host(entry.pattern)):
+                if binding.entry.port == entry.port and (binding.service.rate or binding.service.max_upload):
+                    limited[binding.service.name] |= clients
+    return limited
+
+
 def _shared_limits(service: Service, clients: list[Client]) -> Iterator[LintMessage]:
-    if not (service.rate or service.max_upload):
-        return
     lines: list[str] = []
     unbounded = []
     for client in clients:
