@@ -40,6 +40,8 @@ _READINGS = {
     fields.FLAG: ("@ = 'true'", "@ = 'true' OR @ = 'false'"),
     fields.TIME: ("TRY_CAST(@ AS TIMESTAMP)", "strlen(@) = 27 AND prefix(@, '2') AND suffix(@, 'Z')"),
     fields.TEXTS: ("@", r"""@ = '[]' OR regexp_full_match(@, '\[("([^"\\]|\\.)*",?)*\]')"""),
+    # No request or response has one, and other records always go through the line reader.
+    fields.PAIRS: ("@::JSON::MAP(VARCHAR, VARCHAR)", "false"),
 }
 
 
@@ -207,5 +209,9 @@ def _plain(records: Iterable[Record]) -> Iterator[bytes]:
         }
         if "time" in kept and not kept["time"].endswith("Z"):
             kept["time"] = datetime.fromisoformat(kept["time"]).astimezone(UTC).isoformat()
+        for name, value in kept.items():
+            if isinstance(value, dict):
+                # Keys that differ only in half a pair become the same, and a map may hold each just once.
+                kept[name] = {key.encode(errors="replace").decode(): text for key, text in value.items()}
         text = json.dumps(kept, ensure_ascii=False, separators=(",", ":"))
         yield text.encode(errors="replace") + b"\n"
