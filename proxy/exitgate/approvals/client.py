@@ -26,10 +26,12 @@ class ApprovalClient:
 
     def waiting(self) -> list[HeldRequest]:
         """The oldest first."""
-        known = [field.name for field in fields(HeldRequest)]
+        # A gate of another release may know more fields, or fewer.
+        known = {field.name for field in fields(HeldRequest)}
         found = (entry for reply in self._ask({"do": "list"}) for entry in reply["waiting"])
         return sorted(
-            (HeldRequest(*(entry[name] for name in known)) for entry in found), key=lambda h: h.since
+            (HeldRequest(**{name: entry[name] for name in known & entry.keys()}) for entry in found),
+            key=lambda h: h.since,
         )
 
     def answer(

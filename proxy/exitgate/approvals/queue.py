@@ -31,6 +31,7 @@ class HeldRequest:
     since: float
     until: float
     """In Unix seconds, like `since`. Then it is denied."""
+    job: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

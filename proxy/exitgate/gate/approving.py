@@ -180,6 +180,7 @@ def present(attempt: Attempt, body: Spool, timeout: float) -> HeldRequest:
     return HeldRequest(
         id=attempt.flow.id,
         client=attempt.client,
+        job=attempt.job_id,
         method=redact(request.method),
         url=redact(url),
         service=decision.service.name if decision.service else None,
