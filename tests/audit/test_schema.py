@@ -7,7 +7,8 @@ from jsonschema import Draft202012Validator
 from exitgate.audit.schema import json_schema
 from exitgate.cli.audit.schema import schema
 from exitgate.limits import Limits
-from tests.support.gate import exchange
+from tests.support.gate import eventually, exchange
+from tests.support.jobs import GateJobs
 
 PUBLISHED = Path(__file__).parents[2] / "docs/audit.schema.json"
 
@@ -17,7 +18,7 @@ def test_the_published_schema_is_the_one_that_the_command_prints():
     assert CliRunner().invoke(schema).stdout == PUBLISHED.read_text(), "run: exitgate audit schema > FILE"
 
 
-def test_real_records_of_every_event_fit_and_have_no_field_that_it_lacks(start_gate, origin, lookups):
+def test_real_records_of_every_event_fit_and_have_no_field_that_it_lacks(start_gate, origin, lookups, keep):
     named = {"hosts": [f"api.test:{origin.port}"], "private": ["127.0.0.1/32"], "ca_file": "origin-ca.pem"}
     services = {"api": named | {"allow": "read", "ask": ["POST /**"]}}
     gate = start_gate(services, limits=Limits(approval_timeout=0.1))
@@ -26,7 +27,12 @@ def test_real_records_of_every_event_fit_and_have_no_field_that_it_lacks(start_g
     assert gate.curl("-d", "x", url).reason == "approval_timeout"
     with gate.connect() as sock:
         assert exchange(sock, b"nonsense\r\n\r\n").status == 400
-    gate.save(services | {"more": origin.service("more.test")})
+    gate.save(services, clients={"fixer": {"services": ["api"], "jobs": {"params": ["repo"]}}})
+    jobs = keep(GateJobs(gate))
+    job = jobs.start(labels={"team": "a"}, repo="app")
+    assert gate.curl(*job.login, url).status == 200
+    jobs.revoke(job.id)
+    eventually(lambda: gate.records("job_end"))
     gate.close()
 
     described = json_schema()

@@ -34,3 +34,10 @@ def test_a_newly_declared_field_comes_after_the_released_columns(monkeypatch):
     last_released = {"exchange": table_columns("attempts"), "response_removed": table_columns("requests")}
     for last, columns in (last_released | {"seq": csv_columns()}).items():
         assert columns[columns.index(last) + 1] == "added"
+
+
+def test_the_fields_of_jobs_follow_those_that_were_released_in_their_declared_order():
+    assert csv_columns()[-3:] == ["quiet", "message_of", "job"]
+    assert table_columns("attempts")[-3:] == ["quiet", "message_of", "job"]
+    assert table_columns("requests")[-4:] == ["quiet", "message_of", "captured", "job"]
+    assert table_columns("records")[-6:] == ["captured", "job", "params", "labels", "started", "expires"]

@@ -31,6 +31,7 @@ def describe(held: HeldRequest, space: ScreenSpace, *, headers: bool = False) ->
     fields = [
         *(("header", header) for header in (held.headers if headers else ())),
         ("client", held.client or ""),
+        ("job", held.job or ""),
         ("secrets", ", ".join(held.secrets) or "none"),
         ("does", ", ".join(held.operations)),
         ("request", f"{held.method} {held.url}"),

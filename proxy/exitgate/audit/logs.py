@@ -63,6 +63,14 @@ class LogFiles:
                 found.append(path)
         return list(dict.fromkeys(found))
 
+    def can_be_read_again(self) -> bool:
+        """A pipe cannot."""
+        return all(path != STDIN and path.is_file() for path in self.files())
+
+    def from_the_start(self) -> "LogFiles":
+        """The same logs, for one more reader."""
+        return LogFiles(self.paths, with_rotated=self._with_rotated)
+
     def size(self) -> int:
         return total_size(self.files())
 

@@ -58,6 +58,7 @@ class LoggedRequest:
     service: str | None = None
     secrets: list[str] | None = None
     policy: str | None = None
+    job: str | None = None
     approval: str | None = None
     overrides: list[str] | None = None
     operations: list[str] | None = None
@@ -185,11 +186,14 @@ class LiveJoiner:
         return LoggedExchange(request)
 
 
-def follow(reader: LogReader, caught_up: Callable[[], object]) -> Iterator[LoggedExchange]:
-    """Exchanges as they happen, for ever. One that stays open holds up no other."""
+def follow(records: Iterable[Record], caught_up: Callable[[], object]) -> Iterator[LoggedExchange]:
+    """Exchanges as they happen, for ever. One that stays open holds up no other.
+
+    `records` gives what is new each time that it is iterated, as a `LogReader` does.
+    """
     joiner = LiveJoiner()
     while True:
-        for record in reader:
+        for record in records:
             yield from joiner.add(record, time.monotonic())
         yield from joiner.overdue(time.monotonic())
         caught_up()

@@ -13,7 +13,15 @@ SHOWN = 5
 MAX_GROUPS = 500
 MAX_OPEN = 10_000
 MAX_WIDTH = 120
-_NEED_DETAIL = ("bad_request", "private_address", "secret_unavailable", "upstream_error", "internal_error")
+_NEED_DETAIL = (
+    "bad_request",
+    "private_address",
+    "budget_exhausted",
+    "secret_unavailable",
+    "store_unavailable",
+    "upstream_error",
+    "internal_error",
+)
 
 
 class _Groups:

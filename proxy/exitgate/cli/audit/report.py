@@ -2,11 +2,11 @@
 
 import os
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from exitgate.audit.logs import STDIN
 from exitgate.cli import output
 from exitgate.cli.audit import shared, signals
 from exitgate.cli.audit.shared import LogSelection, reader_of, reading, say
@@ -63,7 +63,8 @@ def report(
     with signals.abort_on_signal(verifier.close), closing(verifier), closing(LogDatabase(reader)) as database:
         with reading(reader):
             database.refresh()
-        if all(path != STDIN and path.is_file() for path in reader.logs.files()):
+        wanted = replace(wanted, jobs=database.resolve(wanted.jobs))
+        if reader.logs.can_be_read_again():
             integrity = verifier.check(say)
         else:
             integrity = IntegrityStatus(

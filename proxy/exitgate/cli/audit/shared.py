@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import wraps
 from pathlib import Path
@@ -15,9 +15,11 @@ import click
 from exitgate.audit.logs import STDIN, LogFiles
 from exitgate.audit.reader import LogReader
 from exitgate.cli import options
+from exitgate.cli.job_filters import job_filters
 from exitgate.reasons import Reason
 from exitgate.review.query import times
 from exitgate.review.query.filters import NAMES, VERDICTS, RequestFilter, host_pattern
+from exitgate.review.query.jobs import JobFilter
 from exitgate.review.web.integrity import VerifyProcess
 from exitgate.review.wording import size
 from exitgate.state import AUDIT_NAME
@@ -103,16 +105,16 @@ def filters(command: ClickCallback) -> ClickCallback:
     """Gives the command a filter, `wanted`."""
 
     @wraps(command)
-    def filtered(since: str | None, until: str | None, tz: str | None, **rest: Any) -> Any:
+    def filtered(since: str | None, until: str | None, tz: str | None, jobs: JobFilter, **rest: Any) -> Any:
         given = {name: rest.pop(name) for name in NAMES}
         named = {name: values for name, values in given.items() if values}
         try:
             wanted = RequestFilter.typed(since, until, tz, named)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
-        return command(wanted=wanted, **rest)
+        return command(wanted=replace(wanted, jobs=jobs), **rest)
 
-    decorated: ClickCallback = filtered
+    decorated = job_filters(filtered)
     for option in reversed(_FILTERS):
         decorated = option(decorated)
     return decorated

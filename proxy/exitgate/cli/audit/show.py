@@ -15,6 +15,7 @@ from exitgate.cli.audit import shared
 from exitgate.cli.audit.shared import LogSelection, reader_of, reading, say
 from exitgate.review.query.columns import csv_columns
 from exitgate.review.query.filters import RequestFilter
+from exitgate.review.query.jobs import JobRecords
 from exitgate.review.text.show import line
 from exitgate.review.text.tables import csv_writer
 
@@ -34,21 +35,22 @@ def show(source: LogSelection, wanted: RequestFilter, live: bool, as_json: bool,
     shared.one_format(as_json, as_csv)
     reader = reader_of(source.logs(live=live), wanted)
     with closing(reader.logs), reading(reader, quiet=live or sys.stdout.isatty()):
+        records = JobRecords(reader, wanted.jobs, say if live else None)
         if live:
             with suppress(KeyboardInterrupt):
-                _print(filter(wanted.matches, _followed(reader)), as_json, as_csv)
+                _print(filter(wanted.matches, _followed(reader, records)), as_json, as_csv)
             return
-        found = _print(filter(wanted.matches, exchanges(reader)), as_json, as_csv)
+        found = _print(filter(wanted.matches, exchanges(records)), as_json, as_csv)
     if not found and reader.logs.files():
         say(f"No request matches: {wanted.describe()}." if wanted else "The audit log holds no requests.")
 
 
-def _followed(reader: LogReader) -> Iterator[LoggedExchange]:
+def _followed(reader: LogReader, records: JobRecords) -> Iterator[LoggedExchange]:
     def caught_up() -> None:
         sys.stdout.flush()
         reader.report_more()
 
-    return follow(reader, caught_up)
+    return follow(records, caught_up)
 
 
 def _print(chosen: Iterable[LoggedExchange], as_json: bool, as_csv: bool) -> bool:

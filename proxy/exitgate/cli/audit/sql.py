@@ -10,9 +10,11 @@ import click
 from exitgate.cli import options
 from exitgate.cli.audit import shared, signals
 from exitgate.cli.audit.shared import LogSelection, reader_of, reading, say
+from exitgate.cli.job_filters import job_filters
 from exitgate.review.query import sql as queries
 from exitgate.review.query.database import LogDatabase
 from exitgate.review.query.filters import RequestFilter
+from exitgate.review.query.jobs import JobFilter
 from exitgate.review.text.tables import aligned, cell, csv_writer, is_number
 
 _ALIGNED_TOGETHER = 10_000
@@ -20,14 +22,15 @@ _ALIGNED_TOGETHER = 10_000
 
 @click.command()
 @click.argument("query")
+@job_filters
 @options.as_json
 @shared.as_csv
 @shared.source
-def sql(query: str, source: LogSelection, as_json: bool, as_csv: bool) -> None:
+def sql(query: str, source: LogSelection, jobs: JobFilter, as_json: bool, as_csv: bool) -> None:
     """Run a DuckDB query on the log.
 
-    The table `requests` has each request with its response, and `records` has every record. SHOW TABLES
-    and DESCRIBE requests tell the rest. Times are in UTC.
+    The table `requests` has each request with its response, `jobs` each job, and `records` every record.
+    SHOW TABLES and DESCRIBE requests tell the rest. Times are in UTC.
 
     \b
       exitgate audit sql "SELECT host, sum(bytes_sent) FROM requests GROUP BY host"
@@ -38,6 +41,8 @@ def sql(query: str, source: LogSelection, as_json: bool, as_csv: bool) -> None:
         queries.check(database, query)
         with reading(reader):
             database.refresh()
+        if jobs:
+            database.keep_only(database.resolve(jobs))
         result = queries.run(database, query)
         if as_csv:
             write_row = csv_writer(sys.stdout, result.names)

@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -30,12 +31,14 @@ def summary(
     """Say which secrets went where, and what was denied.
 
     It also lists new hosts, the largest uploads, masked echoes, approvals and policy changes. With -p, the
-    lines that would allow a denied request are made to fit that policy.
+    lines that would allow a denied request are made to fit that policy. With --job, it begins with
+    what the job was and how it ended.
     """
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(), wanted)
     with signals.abort_on_signal(), reading(reader), closing(LogDatabase(reader, UNNEEDED)) as database:
         database.refresh()
+        wanted = replace(wanted, jobs=database.resolve(wanted.jobs))
         found = summarise(database, wanted, top, policy)
     if as_json:
         bounds = {"since": wanted.since, "until": wanted.until}

@@ -49,11 +49,10 @@ def ui(
         closing(reader.logs),
         closing(LogDatabase(reader)) as database,
     ):
-        server = PageServer(
-            LivePage(database, wanted, policy, IntegrityMonitor(verifier), source.state), port
-        )
+        page = LivePage(database, wanted, policy, IntegrityMonitor(verifier), source.state)
+        server = PageServer(page, port)
         with reading(reader):
-            database.refresh()
+            page.load(say)
         click.echo(server.url)
         say("Open that address in a browser. Ctrl-C stops.")
         server.serve()

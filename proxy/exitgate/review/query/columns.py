@@ -39,6 +39,8 @@ _RELEASED_ORDER = {
         operations overrides truncated approval policy chain seq""",
 }
 _NOT_IN_CSV = ("exchange", "removed", "response_removed", "captured")
+_OF_JOBS = ("job", "params", "labels", "started", "expires")
+"""These follow all other fields, some of which were released in the order of their declaration."""
 
 
 def table_columns(table: str) -> list[str]:
@@ -55,4 +57,5 @@ def csv_columns() -> list[str]:
 
 def _ordered(table: str, names: Iterable[str]) -> list[str]:
     released = _RELEASED_ORDER[table].split()
-    return released + [name for name in names if name not in released]
+    others = [name for name in names if name not in released]
+    return released + sorted(others, key=lambda name: name in _OF_JOBS)

@@ -1,7 +1,7 @@
 """Logs as a DuckDB database that lives as long as the command. It reaches no network and no other file."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,7 @@ from exitgate.audit.records import timestamp
 from exitgate.audit.requests import RESPONSE_FIELDS
 from exitgate.errors import UserError
 from exitgate.review.query.columns import EVENT_TABLES, table_columns
+from exitgate.review.query.jobs import JobFilter
 from exitgate.review.query.loading import LogLoader
 from exitgate.review.query.scratch import scratch
 from exitgate.review.wording import REPEATS_WARNING
@@ -28,6 +29,17 @@ THREADS = min(4, os.cpu_count() or 1)
 _REPEATS = "SELECT 1 FROM {} HAVING count(*) > count(DISTINCT exchange)"
 _FIRST_RESPONSES = "(SELECT DISTINCT ON (exchange) * FROM responses ORDER BY time)"
 """Only for a log in which records repeat, since it is slow."""
+# Each gate that serves a job writes its records, and a request may name a job that has none.
+_JOBS = """
+    SELECT job, arg_min(client, (event != 'job', time)) AS client,
+        arg_min(params, time) AS params, arg_min(labels, time) AS labels,
+        min(TRY_CAST(started AS TIMESTAMP)) AS started, min(TRY_CAST(expires AS TIMESTAMP)) AS expires,
+        min(time) FILTER (event = 'job_end') AS ended,
+        arg_min(outcome, time) FILTER (event = 'job_end') AS outcome
+    FROM records WHERE job IS NOT NULL GROUP BY job"""
+_OF_CHOSEN_JOBS = """(
+    FROM loaded WHERE event IN ('start', 'policy') OR job IN (FROM chosen_jobs)
+        OR exchange IN (SELECT exchange FROM loaded WHERE event = 'request' AND job IN (FROM chosen_jobs)))"""
 
 
 class LogDatabase:
@@ -39,7 +51,7 @@ class LogDatabase:
         directory = self._held.enter_context(scratch())
         self.connection = self._held.enter_context(_connect(directory))
         self._loader = LogLoader(self.connection, directory, unneeded)
-        for name, query in _views():
+        for name, query in (*_event_views("loaded"), ("requests", _requests("responses")), ("jobs", _JOBS)):
             self.connection.execute(f"CREATE VIEW {name} AS {query}")
 
     def refresh(self) -> bool:
@@ -58,6 +70,18 @@ class LogDatabase:
         result = self.connection.execute(query, parameters)
         names = [column[0] for column in result.description]
         return [dict(zip(names, map(plain, row), strict=True)) for row in result.fetchall()]
+
+    def resolve(self, jobs: JobFilter, waiting: Callable[[str], object] | None = None) -> JobFilter:
+        """`JobFilter.resolved`, by what has been loaded."""
+        rows = self.rows("SELECT job, started FROM jobs") if jobs.ids else []
+        return jobs.resolved({row["job"]: row["started"] for row in rows}, waiting)
+
+    def keep_only(self, jobs: JobFilter) -> None:
+        """Hides from every view what is not of these jobs, except the gates' starts and policies."""
+        condition, parameters = jobs.sql()
+        self.rows(f"CREATE TABLE chosen_jobs AS SELECT job FROM jobs WHERE {condition}", parameters)
+        for name, query in _event_views(_OF_CHOSEN_JOBS):
+            self.connection.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
 
     def close(self) -> None:
         self._held.close()
@@ -96,14 +120,13 @@ def _connect(directory: Path) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def _views() -> Iterator[tuple[str, str]]:
+def _event_views(source: str) -> Iterator[tuple[str, str]]:
     def select(table: str) -> str:
         return "SELECT " + ", ".join(map(_column, table_columns(table)))
 
-    yield "records", f"{select('records')} FROM loaded"
+    yield "records", f"{select('records')} FROM {source}"
     for table, event in EVENT_TABLES.items():
-        yield table, f"{select(table)} FROM loaded WHERE event = '{event}'"
-    yield "requests", _requests("responses")
+        yield table, f"{select(table)} FROM {source} WHERE event = '{event}'"
 
 
 def _requests(responses: str) -> str:

@@ -11,6 +11,7 @@ from exitgate.audit.records import Record
 from exitgate.audit.requests import LoggedExchange
 from exitgate.policy.hosts import normalise_host
 from exitgate.review.query import times
+from exitgate.review.query.jobs import JobFilter
 from exitgate.review.wording import word
 
 VERDICTS = ("allow", "deny", "would-deny")
@@ -36,6 +37,8 @@ class RequestFilter:
     wanted: dict[str, tuple[str, ...]] = field(default_factory=dict)
     zone: tzinfo | None = None
     """The one in which the times were typed."""
+    jobs: JobFilter = field(default_factory=JobFilter)
+    """`matches` leaves this to `JobRecords`, since one exchange does not tell its job's labels."""
 
     @classmethod
     def typed(
@@ -54,7 +57,7 @@ class RequestFilter:
         return made
 
     def __bool__(self) -> bool:
-        return bool(self.since or self.until or self.wanted)
+        return bool(self.since or self.until or self.wanted or self.jobs)
 
     def matches(self, exchange: LoggedExchange) -> bool:
         request, response = exchange.request or {}, exchange.response or {}
@@ -76,7 +79,8 @@ class RequestFilter:
         for name, values in self.wanted.items():
             condition += f" AND ({_SQL[name]})"
             parameters[name] = self._hosts() if name == "host" else list(values)
-        return condition, parameters
+        of_jobs, job_parameters = self.jobs.sql()
+        return f"{condition} AND {of_jobs}", parameters | job_parameters
 
     def period_sql(self) -> tuple[str, dict[str, object]]:
         condition = "true"
@@ -95,7 +99,7 @@ class RequestFilter:
 
     def describe(self) -> str:
         named = (f"{name} {' or '.join(map(word, values))}" for name, values in self.wanted.items())
-        return ", ".join(filter(None, (self.period(), *named)))
+        return ", ".join(filter(None, (self.period(), *named, *self.jobs.describe())))
 
     def _hosts(self) -> str:
         return "|".join(".*".join(map(re.escape, host.split("*"))) for host in self.wanted["host"])

@@ -13,7 +13,7 @@ from exitgate.errors import UserError
 from exitgate.review.query.database import LogDatabase, plain
 from exitgate.review.wording import escaped_lines
 
-_TABLES = "requests, attempts, responses, lookups, approvals, policies, starts and records"
+_TABLES = "requests, attempts, responses, lookups, approvals, jobs, policies, starts and records"
 
 
 @dataclass(frozen=True, slots=True)

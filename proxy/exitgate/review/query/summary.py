@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from exitgate.policy.model import Policy
+from exitgate.reasons import Reason
 from exitgate.review.query import suggestions
 from exitgate.review.query.database import LogDatabase, Row
 from exitgate.review.query.filters import RequestFilter
@@ -80,7 +81,7 @@ _SECTIONS = {
             SELECT * REPLACE (coalesce(previous, lag(policy) OVER (ORDER BY time)) AS previous)
             FROM (SELECT time, outcome, policy, previous, error FROM policies
                 UNION ALL SELECT time, 'started', policy, NULL, NULL FROM starts))
-        WHERE {period} AND (outcome != 'started' OR policy != previous)""",
+        WHERE {period} AND {meanwhile} AND (outcome != 'started' OR policy != previous)""",
         "time DESC",
     ),
 }
@@ -90,8 +91,18 @@ _TOTALS = f"""
         count(*) FILTER (verdict = 'deny' AND enforced IS FALSE) AS would_deny,
         count(response_reason) AS failed, count(DISTINCT host) AS hosts, count(DISTINCT client) AS clients,
         coalesce(sum(bytes_sent), 0) AS bytes_sent, coalesce(sum(bytes_received), 0) AS bytes_received,
-        coalesce(sum(masked), 0) AS masked, count(*) FILTER (bytes_sent > 0) AS uploads, {_SEEN}
+        coalesce(sum(masked), 0) AS masked, count(*) FILTER (bytes_sent > 0) AS uploads, {_SEEN},
+        count(DISTINCT job) AS jobs
     FROM chosen"""
+_DURING_JOBS = """time >= (SELECT min(time) FROM records WHERE {0})
+    AND time <= (SELECT max(time) FROM records WHERE {0})"""
+# A budget may also run out in the middle of an upload, and then the response has the reason.
+_JOBS = f"""
+    SELECT jobs.*, coalesce(refusals, 0) AS budget_refusals, first AS first_budget_refusal
+    FROM (FROM jobs WHERE {{0}}) jobs LEFT JOIN (
+        SELECT job, count(*) AS refusals, min(time) AS first FROM requests
+        WHERE {{0}} AND '{Reason.BUDGET_EXHAUSTED}' IN (reason, response_reason) GROUP BY job
+    ) USING (job) ORDER BY started, job"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,10 +111,13 @@ class LogSummary:
     sections: dict[str, list[Row]]
     left_out: dict[str, int]
     bad_lines: int
+    jobs: list[Row]
+    """Those that were asked for by id, each over its whole life."""
 
     def as_object(self) -> dict[str, Any]:
         return {
             "totals": self.totals,
+            "jobs": self.jobs,
             **self.sections,
             "left_out": self.left_out,
             "bad_lines": self.bad_lines,
@@ -124,9 +138,16 @@ def summarise(
     database: LogDatabase, wanted: RequestFilter, top: int, policy: Policy | None = None
 ) -> LogSummary:
     [totals] = chosen(database, wanted, _TOTALS)
+    of_jobs, job_parameters = wanted.jobs.sql()
+    jobs = database.rows(_JOBS.format(of_jobs), job_parameters) if wanted.jobs.ids else []
+    parts = {
+        "period": wanted.period_sql()[0],
+        "join": "JOIN" if wanted.wanted or wanted.jobs else "LEFT JOIN",
+        "meanwhile": _DURING_JOBS.format(of_jobs) if wanted.jobs else "true",
+    }
     sections, left_out = {}, {}
     for name, (template, order) in _SECTIONS.items():
-        query = template.format(period=wanted.period_sql()[0], join="JOIN" if wanted.wanted else "LEFT JOIN")
+        query = template.format_map(parts)
         # Where a secret went is never left out. Uploads are many, and counted among the totals.
         most = top if name != "secrets" else None
         if name == "uploads":
@@ -142,7 +163,7 @@ def summarise(
     sections["denials"].sort(key=lambda denial: -denial["requests"])
     if sections["denials"]:
         _add_examples(database, wanted, sections["denials"], policy)
-    return LogSummary(totals, sections, left_out, database.reader.bad_lines)
+    return LogSummary(totals, sections, left_out, database.reader.bad_lines, jobs)
 
 
 def _add_examples(

@@ -38,8 +38,11 @@ def _outcome(response: Record) -> str:
 
 
 def _notes(request: Record, response: Record) -> Iterator[str]:
+    named = request.get("client") != "default"
     notes = {
-        "client": request.get("client") != "default" and request.get("client"),
+        "client": named and request.get("client"),
+        # Every plain run is a job too, whose id would only lengthen each line.
+        "job": named and request.get("job"),
         "service": request.get("service"),
         "secrets": ",".join(words(request.get("secrets"))),
         "overrides": ",".join(words(request.get("overrides"))),

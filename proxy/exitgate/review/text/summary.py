@@ -16,6 +16,10 @@ type _Cells = Callable[[Row], Sequence[str]]
 
 
 def summary_lines(summary: LogSummary) -> Iterator[str]:
+    for job in summary.jobs:
+        yield click.style(f"Job {word(job['job'])}", bold=True)
+        yield from (f"  {label:8} {text}" for label, text in _job(job) if text)
+        yield ""
     yield from _headline(summary.totals)
     for name, (title, render) in _SECTIONS.items():
         rows = summary.sections[name]
@@ -27,12 +31,31 @@ def summary_lines(summary: LogSummary) -> Iterator[str]:
             yield f"  and {more:,} more (--top shows them)"
 
 
+def _job(job: Row) -> Iterator[tuple[str, str]]:
+    yield "client", word(job["client"] or "")
+    for name in ("params", "labels"):
+        yield name, " ".join(word(f"{key}={value}") for key, value in (job[name] or {}).items())
+    yield (
+        "started",
+        moment(job["started"]) if job["started"] else "unknown: the log has no `job` record of it",
+    )
+    if job["ended"]:
+        yield "ended", f"{moment(job['ended'])}, {word(job['outcome'])}"
+    elif job["expires"]:
+        yield "ended", f"no end is logged; its time is up at {moment(job['expires'])}"
+    if job["budget_refusals"]:
+        refused = count(job["budget_refusals"], "request")
+        yield "budget", f"{refused} refused, the first at {moment(job['first_budget_refusal'])}"
+
+
 def _headline(totals: Row) -> Iterator[str]:
     parts = [f"{totals['allowed']:,} allowed", denials(totals["denied"], totals["quiet"])]
     if totals["would_deny"]:
         parts.append(f"{totals['would_deny']:,} let through by --report-only")
     failed = f"; {totals['failed']:,} failed on the way" if totals["failed"] else ""
     head = f"{count(totals['requests'], 'request')} to {count(totals['hosts'], 'host')}"
+    if totals["jobs"]:
+        head += f" from {count(totals['jobs'], 'job')}"
     yield f"{click.style(head, bold=True)}: {', '.join(parts)}{failed}"
     if totals["requests"]:
         moved = f"{size(totals['bytes_sent'])} sent, {size(totals['bytes_received'])} received"

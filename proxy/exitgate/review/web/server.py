@@ -57,6 +57,11 @@ class LivePage:
         self._lock = threading.Lock()
         self._parts: dict[object, str] = {}
 
+    def load(self, say: Callable[[str], object]) -> None:
+        """The first reading, which settles what `--job` means."""
+        self._database.refresh()
+        self._wanted = replace(self._wanted, jobs=self._database.resolve(self._wanted.jobs, say))
+
     def page(self) -> str:
         return page.whole(self._database, live=True, periods=PERIODS, page_rows=PAGE_ROWS)
 
