@@ -11,6 +11,7 @@ import click
 
 from exitgate.audit.reader import LogReader
 from exitgate.cli import options
+from exitgate.cli.job_filters import job_filters
 from exitgate.cli.output import STDOUT, save, say
 from exitgate.errors import UserError
 from exitgate.explain.policy_tests import failures
@@ -19,6 +20,7 @@ from exitgate.review.learn.draft import PolicyDraft
 from exitgate.review.learn.learner import LearningResult
 from exitgate.review.learn.learner import learn as learn_from
 from exitgate.review.learn.observations import ObservationStore
+from exitgate.review.query.jobs import JobFilter, JobRecords
 from exitgate.terminal import count, escape_terminal
 
 _SHOWN = 3
@@ -36,7 +38,10 @@ _SHOWN = 3
     help="Write the policy there, in one step. It may be the file given with -p.",
 )
 @click.option("--denied", is_flag=True, help="Also learn requests that were refused for want of a rule.")
-def learn(logs: tuple[Path, ...], policy_file: Path | None, output: Path, denied: bool) -> None:
+@job_filters
+def learn(
+    logs: tuple[Path, ...], policy_file: Path | None, output: Path, denied: bool, jobs: JobFilter
+) -> None:
     """Print a policy that allows what the logs show, and little else.
 
     Make the log with `exitgate run --report-only`. With -p, that file is kept, and each `allow: all` in it
@@ -47,7 +52,7 @@ def learn(logs: tuple[Path, ...], policy_file: Path | None, output: Path, denied
     draft, reader = PolicyDraft(given), LogReader(logs, say)
     try:
         with closing(ObservationStore(by_client=bool(given.clients))) as observations:
-            observations.read(reader, denied=denied)
+            observations.read(JobRecords(reader, jobs), denied=denied)
             result = learn_from(observations, given, draft)
     except (sqlite3.Error, OSError) as error:
         raise UserError(f"Cannot use the temporary directory: {error}. Name another in TMPDIR.") from None
@@ -55,6 +60,8 @@ def learn(logs: tuple[Path, ...], policy_file: Path | None, output: Path, denied
         say(f"{count(reader.bad_lines, 'line')} could not be read.")
     for line in _left_out(observations, result):
         say(line)
+    if jobs and not observations.requests:
+        raise UserError(f"No request matches: {', '.join(jobs.describe())}.")
     if not result.allowed:
         raise UserError("The log holds no request to learn from. Run the job with --report-only first.")
     summary = f"{result.allowed:,} of {count(observations.requests, 'logged request')}"

@@ -8,10 +8,12 @@ import click
 from exitgate.audit.reader import LogReader
 from exitgate.audit.requests import exchanges
 from exitgate.cli import options
+from exitgate.cli.job_filters import job_filters
 from exitgate.cli.output import print_result, say
 from exitgate.errors import UserError
 from exitgate.policy.loader import load_policy
 from exitgate.policy.wording import nearest, quote
+from exitgate.review.query.jobs import JobFilter, JobRecords
 from exitgate.review.replay import ReplayReport, judge
 from exitgate.terminal import count
 
@@ -22,8 +24,11 @@ from exitgate.terminal import count
 @click.option(
     "--client", metavar="NAME", help="The client to assume for requests that were logged with none."
 )
+@job_filters
 @options.as_json
-def replay(logs: tuple[Path, ...], policy_file: Path, client: str | None, as_json: bool) -> None:
+def replay(
+    logs: tuple[Path, ...], policy_file: Path, client: str | None, jobs: JobFilter, as_json: bool
+) -> None:
     """Judge logged requests under a policy, and group what would change.
 
     Exits with 0 if no verdict changes, and 1 if some do. Nothing is sent.
@@ -32,13 +37,14 @@ def replay(logs: tuple[Path, ...], policy_file: Path, client: str | None, as_jso
     if client is not None and client not in policy.clients:
         raise UserError(f"The policy has no client {quote(client)}{nearest(client, policy.clients) or '.'}")
     reader, report = LogReader(logs, say), ReplayReport()
-    for exchange in exchanges(reader):
+    for exchange in exchanges(JobRecords(reader, jobs)):
         if exchange.request:
             report.add(judge(policy, exchange, client), exchange.request)
     if reader.bad_lines:
         say(f"{count(reader.bad_lines, 'line')} could not be read.")
     if not report.requests:
-        say("The log holds no requests, so it shows nothing about this policy.")
+        such = " of such a job" if jobs else ""
+        say(f"The log holds no requests{such}, so it shows nothing about this policy.")
         if reader.bad_lines:
             raise SystemExit(2)
     for line in map(json.dumps, report.objects()) if as_json else report.lines():
