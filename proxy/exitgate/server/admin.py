@@ -1,20 +1,15 @@
 """The `--admin` listener. It only reports, and trusts nobody: in a pod the agent shares loopback."""
 
-import asyncio
-import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from http import HTTPStatus
+from collections.abc import Callable
 
 import h11
 from prometheus_client import generate_latest
 
 from exitgate.audit.writer import AuditLog
+from exitgate.server.http_server import HttpCall, HttpReply, HttpServer
 from exitgate.server.metrics import Metrics
 
 MAX_CONNECTIONS = 64
-_SECONDS = 5
-_HEAD_BYTES = 16 * 1024
 _TEXT = "text/plain; charset=utf-8"
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -26,18 +21,7 @@ class Admin:
         self._audit = audit
         self._draining = draining
         self._metrics = Metrics(audit)
-        self._open: list[asyncio.StreamWriter] = []
-
-    @asynccontextmanager
-    async def listening(self, sock: socket.socket) -> AsyncIterator[None]:
-        start = asyncio.start_unix_server if sock.family == socket.AF_UNIX else asyncio.start_server
-        server = await start(self._serve, sock=sock)
-        try:
-            yield
-        finally:
-            server.close()
-            for writer in self._open:
-                writer.transport.abort()
+        self.listening = HttpServer(self._reply, MAX_CONNECTIONS).listening
 
     def _answer(self, request: h11.Request) -> AdminReply:
         if request.method not in (b"GET", b"HEAD"):
@@ -52,38 +36,9 @@ class Admin:
                 return 200, _METRICS, generate_latest(self._metrics.registry)
         return 404, _TEXT, b"There are /healthz, /readyz and /metrics.\n"
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # The oldest gives way, so that idle connections cannot keep a probe out.
-        if len(self._open) == MAX_CONNECTIONS:
-            self._open.pop(0).transport.abort()
-        self._open.append(writer)
+    async def _reply(self, call: HttpCall) -> HttpReply:
         try:
-            async with asyncio.timeout(_SECONDS):
-                reply = await self._reply(reader)
-                if not writer.is_closing():
-                    writer.write(reply)
-                    writer.close()
-                    await writer.wait_closed()
-        except OSError:
-            writer.transport.abort()
-        finally:
-            with suppress(ValueError):
-                self._open.remove(writer)
-
-    async def _reply(self, reader: asyncio.StreamReader) -> bytes:
-        http = h11.Connection(h11.SERVER, max_incomplete_event_size=_HEAD_BYTES)
-        request: object = None
-        with suppress(h11.RemoteProtocolError):
-            while (request := http.next_event()) is h11.NEED_DATA:
-                http.receive_data(await reader.read(_HEAD_BYTES))
-        if isinstance(request, h11.ConnectionClosed):
-            return b""
-        status, kind, body = (
-            self._answer(request)
-            if isinstance(request, h11.Request)
-            else (400, _TEXT, b"That is not HTTP.\n")
-        )
-        fields = [("Content-Type", kind), ("Content-Length", str(len(body))), ("Connection", "close")]
-        fields.append(("Allow", "GET, HEAD"))
-        head = http.send(h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=fields))
-        return head if isinstance(request, h11.Request) and request.method == b"HEAD" else head + body
+            reply = self._answer(await call.head())
+        except h11.RemoteProtocolError:
+            reply = 400, _TEXT, b"That is not HTTP.\n"
+        return HttpReply(*reply, fields=[("Allow", "GET, HEAD")])
