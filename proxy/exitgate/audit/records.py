@@ -102,9 +102,9 @@ class ApprovalRecord(TypedDict):
     outcome: Literal["approved", "denied", "timeout", "withdrawn"]
     """A request is withdrawn when its client leaves, a revocation ends it or the gate stops."""
     by: str | None
-    """The user who answered, as the kernel names them."""
+    """The user who answered, as the kernel names them, or the caller of the control listener does."""
     via: str | None
-    """How they answered: "cli", "prompt" or "ui"."""
+    """How they answered: "cli", "prompt", "ui" or "control"."""
     seconds: float | None
     """For how long requests like this one pass unasked. None is this once."""
     waited_ms: float

@@ -230,7 +230,7 @@ class Gate:
 
         via = self._settings.via if self._settings.via and self._settings.via.carries(target.host) else None
         host, port = route.connect_to or (target.host, target.port)
-        if via and via.resolves(host):
+        if via and via.resolves(host) and port != self._resolver.control_port:
             return Destination(target, ((host, port),), route.roots, via, attempt.sender)
         addresses = await self._resolver.resolve(target, route, attempt.flow.share.name, log_lookup)
         return Destination(target, addresses, route.roots, via, attempt.sender)

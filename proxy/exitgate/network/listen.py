@@ -29,17 +29,24 @@ class GateSockets:
     """The addresses that a sandbox's resolver gives out."""
     published: Sequence[str] = ()
     """A sandbox's published ports, for the log."""
+    control: socket.socket | None = None
+
+    @property
+    def control_port(self) -> int | None:
+        return (
+            self.control.getsockname()[1] if self.control and self.control.family != socket.AF_UNIX else None
+        )
 
     def close(self) -> None:
-        for sock in (*self.proxy, *self.captured, *filter(None, [self.admin])):
+        for sock in (*self.proxy, *self.captured, *filter(None, [self.admin, self.control])):
             sock.close()
 
 
-def bind(address: str) -> socket.socket:
-    """`HOST:PORT`, `[IPV6]:PORT` or `unix:PATH`."""
+def bind(address: str, *, private: bool = False) -> socket.socket:
+    """`HOST:PORT`, `[IPV6]:PORT` or `unix:PATH`. A `private` Unix socket is for its owner alone."""
     try:
         if address.startswith("unix:"):
-            return _bind_unix(Path(address.removeprefix("unix:")))
+            return _bind_unix(Path(address.removeprefix("unix:")), private)
         host, _, port = address.rpartition(":")
         if not (host and port.isascii() and port.isdigit() and int(port) < 65536):
             raise UserError(f"{address!r} is not an address to listen on: write HOST:PORT or unix:PATH.")
@@ -54,7 +61,7 @@ def bind(address: str) -> socket.socket:
         raise StartError(f"cannot listen on {address}: {cause}.") from None
 
 
-def _bind_unix(path: Path) -> socket.socket:
+def _bind_unix(path: Path, private: bool) -> socket.socket:
     if path.exists() and stat.S_ISSOCK(path.lstat().st_mode):
         with socket.socket(socket.AF_UNIX) as probe:
             if probe.connect_ex(str(path)) == errno.ECONNREFUSED:  # Left by a gate that was killed.
@@ -64,6 +71,8 @@ def _bind_unix(path: Path) -> socket.socket:
     sock = socket.socket(socket.AF_UNIX)
     try:
         sock.bind(str(path))
+        if private:  # Nobody can connect before it listens.
+            path.chmod(0o600)
         sock.listen()
     except OSError:
         sock.close()

@@ -31,6 +31,7 @@ class Resolver:
         own: Collection[tuple[str, int]],
         lookup: Lookup | None = None,
         *,
+        control_port: int | None = None,
         timeout: float = 10.0,
         clock: Callable[[], float] = time.monotonic,
         is_local: Callable[[Address], bool] = system.is_local,
@@ -38,6 +39,8 @@ class Resolver:
         """`own` holds the IP address and port of each of the gate's listeners, as they were bound."""
         self._own = [(guard.plain(ip_address(host)), port) for host, port in own]
         self._wildcard_ports = {port for address, port in self._own if address.is_unspecified}
+        self.control_port = control_port
+        """No name with this port is left to an upstream proxy, for which it might lead to the gate."""
         self._lookup = lookup or system.lookup
         self._timeout = timeout
         self._clock = clock
