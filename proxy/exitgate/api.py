@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from exitgate.audit.requests import LoggedRequest, read_requests
@@ -37,6 +37,9 @@ from exitgate.server.background import BackgroundGate
 from exitgate.server.options import ServeOptions
 from exitgate.state import State, default_directory
 from exitgate.streams import open_closed_streams
+
+if TYPE_CHECKING:
+    from exitgate.server.control.listener import ControlListener
 
 TOKEN_VARIABLE = "${EXITGATE_TOKEN}"
 
@@ -125,6 +128,7 @@ class GateServer:
         self.address = ""
         """Where it listens, once it does: `HOST:PORT` or `unix:PATH`."""
         self.admin_address: str | None = None
+        self.control_address: str | None = None
 
     @property
     def url(self) -> str:
@@ -156,27 +160,39 @@ class GateServer:
         if self._running:
             raise UserError("This gate has been started before. Call exitgate.serve() for another.")
         open_closed_streams()
-        listen, admin = self._options.listen, self._options.admin
+        listen, admin, control = self._options.listen, self._options.admin, self._options.control
         ensure_ca(State.open(self._options.state))  # A client that waits for the port looks for this next.
         with ExitStack() as on_failure:
             sock = on_failure.enter_context(bind(listen))
             admin_sock = on_failure.enter_context(bind(admin)) if admin else None
+            control_sock = on_failure.enter_context(bind(control.address, private=True)) if control else None
             needs_clients = not (is_local(sock) or self._options.trust_network)
             if needs_clients:
                 require_clients(self._policy.model, describe(sock), "--trust-network")
             settings = self.open_settings(needs_clients=needs_clients)
+            on_failure.callback(settings.audit.close)
             own = [
                 each.getsockname()[:2]
-                for each in (sock, admin_sock)
+                for each in (sock, admin_sock, control_sock)
                 if each and each.family != socket.AF_UNIX
             ]
             self.address, self.admin_address = describe(sock), describe(admin_sock) if admin_sock else None
-            sockets = GateSockets([sock], admin=admin_sock, own=own)
-            gate = BackgroundGate(settings, sockets, owns_process=self._owns_process)
+            self.control_address = describe(control_sock) if control_sock else None
+            sockets = GateSockets([sock], admin=admin_sock, control=control_sock, own=own)
+            listener = self._control_listener(control_sock, settings) if control_sock else None
+            gate = BackgroundGate(settings, sockets, control=listener, owns_process=self._owns_process)
             on_failure.callback(gate.stop)
             gate.start(wait=True)
             on_failure.pop_all()
         self._running = gate, settings
+
+    def _control_listener(self, sock: socket.socket, settings: GateSettings) -> "ControlListener":
+        from exitgate.job_api import started
+        from exitgate.server.control.listener import ControlListener
+
+        assert self._options.control
+        proxy = None if self.address.startswith("unix:") else f"http://{self.address}"
+        return ControlListener(sock, self._options.control, settings, started, proxy)
 
     def open_settings(self, *, needs_clients: bool) -> GateSettings:
         """Reads every secret, and opens the log. The addon uses this too."""
@@ -249,6 +265,10 @@ def serve(
     audit: StrPath | None = None,
     listen: str = "127.0.0.1:0",
     admin: str | None = None,
+    control: str | None = None,
+    control_token_file: StrPath | None = None,
+    control_cert: StrPath | None = None,
+    control_key: StrPath | None = None,
     trust_network: bool = False,
     report_only: bool = False,
     audit_rotate_size: int | str = DEFAULT_BYTES,
@@ -263,9 +283,13 @@ def serve(
     max_memory: int | str | None = None,
 ) -> GateServer:
     """As `exitgate serve`, on a free loopback port. Use the result in `with` or `async with`."""
+    token_file, cert, key = (
+        expand(Path(file)) if file else None for file in (control_token_file, control_cert, control_key)
+    )
     settings = ServeOptions(
         listen=str(listen),
         admin=admin,
+        control=options.control_options(control, token_file, cert, key, trust_network),
         trust_network=options.switch("--trust-network", trust_network),
         report_only=options.switch("--report-only", report_only),
         state=expand(Path(state or default_directory())).absolute(),

@@ -10,8 +10,10 @@ from exitgate.cli import options
 from exitgate.cli.gate_options import gate_options, rotate_size
 from exitgate.limits import Limits
 from exitgate.network.upstream_proxy import UpstreamProxy
-from exitgate.server.options import ServeOptions, wait_seconds
+from exitgate.server.options import ServeOptions, control_options, wait_seconds
 from exitgate.terminal import warn
+
+_FILE = click.Path(readable=False, path_type=Path)
 
 
 @click.command()
@@ -26,6 +28,16 @@ from exitgate.terminal import warn
 @options.option(
     "--admin", metavar="HOST:PORT", help="Also serve /healthz, /readyz and /metrics here. It only reports."
 )
+@options.option(
+    "--control", metavar="HOST:PORT|unix:PATH", help="Also serve the API for jobs and approvals here."
+)
+@options.option(
+    "--control-token-file", type=_FILE, metavar="FILE", help="The token that callers of --control must send."
+)
+@options.option(
+    "--control-cert", type=_FILE, metavar="FILE", help="Serve --control over TLS, with this chain."
+)
+@options.option("--control-key", type=_FILE, metavar="FILE", help="The private key of --control-cert.")
 @options.option("--trust-network", is_flag=True, help="Serve whoever can reach an address beyond loopback.")
 @options.report_only
 @options.state
@@ -44,6 +56,10 @@ def serve(
     policy_file: Path,
     listen: str,
     admin: str | None,
+    control: str | None,
+    control_token_file: Path | None,
+    control_cert: Path | None,
+    control_key: Path | None,
     trust_network: bool,
     report_only: bool,
     state_dir: Path,
@@ -61,6 +77,7 @@ def serve(
     settings = ServeOptions(
         listen=listen,
         admin=admin,
+        control=control_options(control, control_token_file, control_cert, control_key, trust_network),
         trust_network=trust_network,
         report_only=report_only,
         state=state_dir,
@@ -82,6 +99,8 @@ def serve(
     signal.signal(signal.SIGINT, stop)
     if gate.admin_address:
         warn(f"health and metrics are at {gate.admin_address}")
+    if gate.control_address:
+        warn(f"jobs and approvals are at {gate.control_address}")
     mode = " (report-only)" if report_only else ""
     warn(f"listening on {gate.address}{mode}; clients must trust {gate.ca_file}")
     gate.wait()

@@ -22,6 +22,7 @@ from exitgate.terminal import warn
 if TYPE_CHECKING:
     import asyncio
 
+    from exitgate.server.control.listener import ControlListener
     from exitgate.server.lifecycle import MakeGate, RunningGate
 
 
@@ -32,6 +33,7 @@ class BackgroundGate:
         sockets: GateSockets,
         *,
         make_gate: "MakeGate | None" = None,
+        control: "ControlListener | None" = None,
         owns_process: bool = True,
     ) -> None:
         """It closes the sockets. With `owns_process`, it also tunes the process for a gate."""
@@ -39,6 +41,7 @@ class BackgroundGate:
         self._settings = settings
         self._sockets = sockets
         self._make_gate = make_gate
+        self._control = control
         self._owns_process = owns_process
         self._thread = threading.Thread(target=self._main, name="gate", daemon=True)
         self._started: Future[RunningGate] = Future()
@@ -135,7 +138,9 @@ class BackgroundGate:
                 return
             self._loop = asyncio.get_running_loop()
         try:
-            async with serving(self._settings, self._sockets, self._make_gate, self._stop.is_set) as running:
+            async with serving(
+                self._settings, self._sockets, self._make_gate, self._stop.is_set, self._control
+            ) as running:
                 if self._owns_process:
                     _tune_process()
                 self._started.set_result(running)

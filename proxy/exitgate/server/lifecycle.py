@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from exitgate import __version__, faults
 from exitgate.audit.records import StartRecord
@@ -21,6 +21,9 @@ from exitgate.server.periodic import every, sealed_chain
 from exitgate.server.reload import Reloader
 from exitgate.server.revocation import Revocations
 
+if TYPE_CHECKING:
+    from exitgate.server.control.listener import ControlListener
+
 type MakeGate = Callable[[GateSettings, CertificateAuthority, Resolver, Approver], Gate]
 
 
@@ -33,7 +36,11 @@ class RunningGate:
 
 @asynccontextmanager
 async def serving(
-    settings: GateSettings, sockets: GateSockets, make_gate: MakeGate | None, draining: Callable[[], bool]
+    settings: GateSettings,
+    sockets: GateSockets,
+    make_gate: MakeGate | None,
+    draining: Callable[[], bool],
+    control: "ControlListener | None",
 ) -> AsyncIterator[RunningGate]:
     asyncio.get_running_loop().set_exception_handler(_report)
     admin = None
@@ -43,9 +50,8 @@ async def serving(
         # Made first, so that it counts every record, and heard only once the gate is.
         admin = Admin(settings.audit, draining)
     approver = Approver(settings)
-    gate = (make_gate or Gate)(
-        settings, CertificateAuthority.open(settings.state), Resolver(sockets.own), approver
-    )
+    resolver = Resolver(sockets.own, control_port=sockets.control_port)
+    gate = (make_gate or Gate)(settings, CertificateAuthority.open(settings.state), resolver, approver)
     server, reloader = ProxyServer(gate, settings.limits, sockets), Reloader(settings, gate, approver.grants)
     async with AsyncExitStack() as ending:
         ending.enter_context(sealed_chain(settings.audit, settings.state, _start_record(settings, sockets)))
@@ -62,6 +68,8 @@ async def serving(
             await server.listen(sock, captured=True)
         if admin and sockets.admin:
             await ending.enter_async_context(admin.listening(sockets.admin))
+        if control:
+            await ending.enter_async_context(control.listening(lambda: gate.snapshot))
         yield RunningGate(gate, server, reloader)
 
 

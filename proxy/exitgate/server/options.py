@@ -16,11 +16,21 @@ SHORTEST_TIMEOUT = 0.1
 LONGEST_TIMEOUT = 30 * 86400
 
 
+@dataclass(frozen=True, slots=True)
+class ControlOptions:
+    address: str
+    token_file: Path
+    tls: tuple[Path, Path] | None
+    """The certificate and its key."""
+    trust_network: bool
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServeOptions:
     listen: str
     state: Path
     admin: str | None = None
+    control: ControlOptions | None = None
     trust_network: bool = False
     report_only: bool = False
     audit: Path | None = None
@@ -65,6 +75,21 @@ def upstream_proxy(via: str | None, direct: Sequence[str]) -> UpstreamProxy | No
     if direct and not via:
         raise UserError("--direct names the exceptions to --via, which is missing.")
     return parse_upstream_proxy(via, direct) if via else None
+
+
+def control_options(
+    address: str | None, token_file: Path | None, cert: Path | None, key: Path | None, trust_network: bool
+) -> ControlOptions | None:
+    if not address:
+        if token_file or cert or key:
+            raise UserError("--control-token-file, --control-cert and --control-key need --control.")
+        return None
+    if not token_file:
+        raise UserError("--control needs --control-token-file, a file with the token that callers must send.")
+    if bool(cert) != bool(key):
+        raise UserError("--control-cert and --control-key go together.")
+    tls = (cert, key) if cert and key else None
+    return ControlOptions(str(address), token_file.absolute(), tls, trust_network)
 
 
 def invalid(flag: str, problem: str) -> UserError:

@@ -1,0 +1,1 @@
+"""The `--control` listener, through which an orchestrator starts jobs and answers held requests."""
