@@ -49,3 +49,19 @@ def check_params(client: str, settings: JobSettings | None, given: Mapping[str, 
                 f"The param {name} must be 1 to 128 letters, digits and . _ -, and not only dots."
             )
     return tuple(sorted(given.items()))
+
+
+_TEMPLATE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+
+def names_in(text: str) -> list[str]:
+    """The params that the text names as `${NAME}`."""
+    return _TEMPLATE.findall(text)
+
+
+def fill(text: str, params: Params) -> str | None:
+    """The text with each param's value in its place. None if one is lacking."""
+    values = dict(params)
+    if any(name not in values for name in names_in(text)):
+        return None
+    return _TEMPLATE.sub(lambda found: values[found[1]], text)
