@@ -32,7 +32,7 @@ def write_policy(directory, services, secrets=None, **more):
     listed = {name for service in services.values() for name in service.get("secrets", ())}
     specs = {name: dict((secrets or {}).get(name, {})) for name in listed}
     for name, spec in specs.items():
-        if not {"env", "file", "command", "vault", "oauth2", "github_app"} & spec.keys():
+        if not {"env", "file", "command", "vault", "oauth2", "github_app", "from_job"} & spec.keys():
             (directory / f"{name}.secret").write_text(spec.pop("value", SECRET) + "\n")
             spec["file"] = f"{name}.secret"
     origin_ca().cert_pem.write_to_path(directory / "origin-ca.pem")

@@ -154,5 +154,7 @@ def _policy(file: Path) -> str:
 
 
 def _secret(spec: SecretSpec, directory: Path) -> str:
-    Keyring.open({spec.name: spec}, State.open(directory).placeholder_key())
+    keyring = Keyring.open({spec.name: spec}, State.open(directory).placeholder_key())
+    if keyring.per_job:
+        return "not tried, since each job has its own"
     return f"read from {describe(spec.source)}"

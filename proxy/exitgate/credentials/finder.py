@@ -2,15 +2,20 @@
 
 They are found in any letter case and with any of their characters percent-encoded.
 Where two overlap, as fixed ones can, the first counts, and of two that begin together the longer.
+
+A job's placeholder is its client's with other last characters. So one entry finds those of all its jobs.
 """
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
+JOB_CHARS = 8
+"""How many of a placeholder's characters are a job's own."""
+_JOB_PART = rb"(?:[a-z0-9]|%%3[0-9]|%%[46][1-9a-f]|%%[57][0-9a]){%d}" % JOB_CHARS
 _WORD = 4
 _COVER = 2 * _WORD - 1
 
@@ -48,20 +53,26 @@ class PlaceholderMatch:
     equal_when_decoded: bool
     """It is the placeholder, in the same case, once its percent escapes are undone."""
     issued_to: str | None
-    """The client whose placeholder it is."""
+    """The client whose placeholder it is. For a job's it is `some_job_of(client)`, but to that job itself."""
+
+
+def some_job_of(client: str | None) -> str:
+    """No client has this name."""
+    return f"{client}/job"
 
 
 class _Placeholder:
-    def __init__(self, client: str | None, secret: str, text: str) -> None:
-        self.client = client
+    def __init__(self, client: str | None, secret: str, text: str, *, of_jobs: bool) -> None:
+        self.client = some_job_of(client) if of_jobs else client
         self.secret = secret
-        self.text = text.encode()
+        self.text = text.encode()[:-JOB_CHARS] if of_jobs else text.encode()
+        self._rest = _JOB_PART if of_jobs else b""
 
     @cached_property
     def _pattern(self) -> re.Pattern[bytes]:
         chars = (bytes([byte]) for byte in self.text)
         units = (b"(?:%%%02x|%%%02x|%b)" % (ord(c.lower()), ord(c.upper()), re.escape(c)) for c in chars)
-        return re.compile(b"".join(units), re.IGNORECASE)
+        return re.compile(b"".join(units) + self._rest, re.IGNORECASE)
 
     def hits(self, data: bytes) -> Iterable[PlaceholderMatch]:
         for found in self._pattern.finditer(data):
@@ -73,9 +84,13 @@ class _Placeholder:
 
 
 class PlaceholderFinder:
-    def __init__(self, issued: Mapping[str | None, Mapping[str, str]]) -> None:
-        """`issued` holds each client's placeholders, by secret."""
-        known = [_Placeholder(client, *pair) for client, own in issued.items() for pair in own.items()]
+    def __init__(self, issued: Mapping[str | None, Mapping[str, str]], with_jobs: Collection[str] = ()) -> None:
+        """`issued` holds each client's placeholders, by secret. `with_jobs` names the clients with jobs."""
+        known = [
+            _Placeholder(client, secret, text, of_jobs=client in with_jobs)
+            for client, own in issued.items()
+            for secret, text in own.items()
+        ]
         self._index = SubstringIndex((placeholder.text.lower(), placeholder) for placeholder in known)
         self._shortest = min((len(placeholder.text) for placeholder in known), default=0)
 
@@ -91,6 +106,26 @@ class PlaceholderFinder:
             if not hits or hit.start >= hits[-1].end:
                 hits.append(hit)
         return hits
+
+
+class JobFinder(PlaceholderFinder):
+    """Finds what the policy's finder does, and tells one job's placeholders from those of other jobs."""
+
+    def __init__(self, shared: PlaceholderFinder, client: str, own: Mapping[str, str]) -> None:
+        self._shared = shared
+        self._client = client
+        self._own = own
+
+    def find(self, data: bytes) -> list[PlaceholderMatch]:
+        return [self._claim(hit, data[hit.start : hit.end]) for hit in self._shared.find(data)]
+
+    def _claim(self, hit: PlaceholderMatch, sent: bytes) -> PlaceholderMatch:
+        if hit.issued_to != some_job_of(self._client):
+            return hit
+        own, decoded = self._own[hit.secret].encode(), unquote_to_bytes(sent)
+        if decoded.lower() != own.lower():
+            return hit
+        return PlaceholderMatch(hit.start, hit.end, hit.secret, sent == own, decoded == own, self._client)
 
 
 def replace(data: bytes, hits: Iterable[PlaceholderMatch], by: Callable[[str], bytes]) -> bytes:

@@ -7,17 +7,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from exitgate.credentials import sources
+from exitgate.credentials import refusals, sources
 from exitgate.credentials.finder import SubstringIndex
-from exitgate.credentials.mask.forms import Form
+from exitgate.credentials.mask.forms import Form, job_token_forms
 from exitgate.credentials.mask.masker import Masker, ValueHistory
 from exitgate.credentials.placeholders import Placeholders, issue, placeholders
 from exitgate.credentials.sources import Secret, SourceError, SourceGuard
 from exitgate.credentials.sources.leases import Leases
 from exitgate.errors import StartError
 from exitgate.policy.model import Policy
-from exitgate.policy.secrets import EnvSource, FileSource, SecretSpec, field_of, whole
-from exitgate.reasons import Reason, Refusal
+from exitgate.policy.secrets import EnvSource, FileSource, SecretSpec, field_of, is_per_job, whole
 
 if TYPE_CHECKING:
     from exitgate.credentials.sources.lease import LeasedValues
@@ -30,10 +29,13 @@ class Keyring(Placeholders):
         issued: Mapping[str | None, Mapping[str, str]],
         earlier: "Keyring | None" = None,
         guard: SourceGuard = sources.any_source,
+        with_jobs: Collection[str] = (),
     ) -> None:
         """Begins to fetch, and waits for nothing. What `earlier` has had stays masked."""
-        super().__init__(specs, issued)
-        self._guard = guard
+        super().__init__(specs, issued, with_jobs)
+        self.guard = guard
+        self.per_job = frozenset(name for name, spec in specs.items() if is_per_job(spec.source))
+        """The secrets that have a value only in a job's keyring."""
         self._leases: Leases = Leases(specs, earlier._leases if earlier else None, guard)
         self._values: dict[str, Secret] = {}
         self._histories: dict[str, ValueHistory] = {name: ValueHistory() for name in specs}
@@ -58,7 +60,8 @@ class Keyring(Placeholders):
         for client in policy.clients.values() if tokens else ():
             if client.token:
                 specs[_token(client.name)] = SecretSpec(_token(client.name), client.token)
-        return cls(specs, issue(policy, key), earlier, guard)
+        with_jobs = {client.name for client in policy.clients.values() if client.jobs}
+        return cls(specs, issue(policy, key), earlier, guard, with_jobs)
 
     def require_values(self) -> None:
         """For start-up: waits for every source, and raises StartError unless each has given a value."""
@@ -82,20 +85,21 @@ class Keyring(Placeholders):
         return self._current(_token(client), {}, {})
 
     def _current(self, name: str, leased: "dict[object, LeasedValues]", files: dict[Path, bytes]) -> Secret:
+        if name in self.per_job:
+            raise refusals.unavailable(name, "it is only for jobs")
         try:
             return self._read(name, leased, files)
         except SourceError as problem:
             if lease := self._leases.by_secret.get(name):
                 lease.refresh_soon()
             noun = sources.noun(self.specs[name].source)
-            why = f"The secret {name} cannot be used at present: its {noun} {problem}."
-            raise Refusal(Reason.SECRET_UNAVAILABLE, why) from None
+            raise refusals.unavailable(name, f"its {noun} {problem}") from None
 
     def _read(self, name: str, leased: "dict[object, LeasedValues]", files: dict[Path, bytes]) -> Secret:
         """`leased` and `files` keep one request's secrets to one reading, as the next may land meanwhile."""
         source, field = whole(self.specs[name].source), field_of(self.specs[name].source)
         if isinstance(source, FileSource):
-            self._guard(source)
+            self.guard(source)
             # Every time: a file's size and times can stay the same across a quick rewrite.
             content = files[source.path] = files.get(source.path) or sources.read_file(source.path)
             self._learn(name, sources.value(sources.part_of_file(source, content), field))
@@ -109,7 +113,9 @@ class Keyring(Placeholders):
     def _first_read(self, name: str) -> str | None:
         lease = self._leases.by_secret.get(name)
         try:
-            if lease and lease.latest:  # Even a value that has expired is to be masked.
+            if name in self.per_job:
+                self._need_signer(name)
+            elif lease and lease.latest:  # Even a value that has expired is to be masked.
                 self._take(name, lease.latest)
             elif not lease or lease.failing:
                 self._read(name, {}, {})
@@ -141,10 +147,7 @@ class Keyring(Placeholders):
     def redact(self, text: str, mark: Callable[[str], str] = "{{{}}}".format) -> str:
         """The text with its secret's mark, by default `{NAME}`, for every value and every placeholder."""
         data = text.encode(errors="surrogatepass")
-        found = [(hit.start, hit.end, hit.secret) for hit in self.finder.find(data)]
-        found += [
-            (*span, name) for name, form in self._form_index().within(data) for span in form.spans(data)
-        ]
+        found = self.find_all(data)
         if not found:
             return text
         pieces = []
@@ -155,6 +158,18 @@ class Keyring(Placeholders):
                 position = end
         return b"".join([*pieces, data[position:]]).decode(errors="surrogatepass")
 
+    def find_all(self, data: bytes) -> list[tuple[int, int, str]]:
+        """The start, the end and the name of all that is to be redacted."""
+        found = [(hit.start, hit.end, hit.secret) for hit in self.finder.find(data)]
+        for name, form in self._form_index().within(data):
+            found += [(*span, name) for span in form.spans(data)]
+        return found
+
+    def _need_signer(self, name: str) -> None:
+        signing = self.specs[name].signing
+        if signing and signing.key_id == name:
+            sources.need_extra("botocore", "aws")
+
     def _take(self, name: str, leased: "LeasedValues") -> None:
         if self._taken.get(name) is not leased:
             self._learn(name, leased.value(field_of(self.specs[name].source)), leased.keys)
@@ -164,24 +179,20 @@ class Keyring(Placeholders):
         """The keys that it was minted with are kept out of responses, the log and the sandbox as well."""
         if not keys and name in self._values and self._values[name].reveal() == secret.reveal():
             return
-        signing = self.specs[name].signing
-        if signing and signing.key_id == name:
-            sources.need_extra("botocore", "aws")
+        self._need_signer(name)
         if (text := secret.reveal().decode()) in self._all_placeholders:
             owner = next(name for own in self.issued.values() for name in own if text in own[name])
             raise SourceError(f"holds the placeholder of {owner}, or a part of it, and not a real value")
         for each in (*keys, secret):
-            self._histories[name].add(each, in_hex=signing is not None)
+            self._histories[name].add(each, in_hex=self.specs[name].signing is not None)
         self._forms = None
         self._values[name] = secret
 
     def _form_index(self) -> SubstringIndex[tuple[str, Form]]:
         if self._forms is None:
-            self._forms = SubstringIndex(
-                (form.anchor, (name, form))
-                for name, history in self._histories.items()
-                for form in history.forms
-            )
+            forms = [(name, form) for name, history in self._histories.items() for form in history.forms]
+            forms += [("job:token", form) for form in job_token_forms()]
+            self._forms = SubstringIndex((form.anchor, (name, form)) for name, form in forms)
         return self._forms
 
 

@@ -6,9 +6,9 @@ The derivation is a stored format: containers started earlier hold its results.
 
 import hmac
 import string
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from exitgate.credentials.finder import PlaceholderFinder
+from exitgate.credentials.finder import JOB_CHARS, PlaceholderFinder
 from exitgate.errors import UserError
 from exitgate.policy.model import Policy
 from exitgate.policy.secrets import MIN_RANDOM, SecretSpec
@@ -22,12 +22,12 @@ class Placeholders:
     """All that it takes to judge the credentials in a request. It holds no secret's value."""
 
     def __init__(
-        self, specs: Mapping[str, SecretSpec], issued: Mapping[str | None, Mapping[str, str]]
+        self, specs: Mapping[str, SecretSpec], issued: Mapping[str | None, Mapping[str, str]], with_jobs: Collection[str] = ()
     ) -> None:
         self.specs = specs
         self.issued = issued
         """Each client's placeholders. A policy without clients has the one client None."""
-        self.finder = PlaceholderFinder(issued)
+        self.finder = PlaceholderFinder(issued, with_jobs)
 
 
 def issue(policy: Policy, key: bytes) -> dict[str | None, dict[str, str]]:
@@ -51,6 +51,16 @@ def placeholders_for(policy: Policy, key: bytes, client: str | None) -> dict[str
     names = {name for service in policy.clients[client].services for name in policy.services[service].secrets}
     own_key = hmac.digest(key, f"exitgate client 1\0{client}".encode(), "sha256")
     return placeholders({name: policy.secrets[name] for name in sorted(names)}, own_key)
+
+
+def for_job(of_client: Mapping[str, str], key: bytes, job_id: str) -> dict[str, str]:
+    """A job's placeholders, from its client's. They have the same shape, and end differently."""
+    own = {}
+    for name, text in of_client.items():
+        digest = hmac.digest(key, f"exitgate job placeholder 1\0{job_id}\0{name}".encode(), "sha256")
+        numbers = (int.from_bytes(digest[2 * at : 2 * at + 2]) for at in range(JOB_CHARS))
+        own[name] = text[:-JOB_CHARS] + "".join(_ALPHABET[number % len(_ALPHABET)] for number in numbers)
+    return own
 
 
 def _derive(spec: SecretSpec, key: bytes) -> str:

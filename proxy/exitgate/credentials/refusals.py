@@ -47,7 +47,7 @@ def not_for_this_request(secret: str, place: SecretLocation) -> Refusal:
 
 
 def anothers(secret: str, place: SecretLocation) -> Refusal:
-    why = f"The placeholder of {secret} in {describe(place)} is another client's. Use this client's own."
+    why = f"The placeholder of {secret} in {describe(place)} is another client's or job's. Use this one's own."
     return Refusal(Reason.SECRET_NOT_ALLOWED, why)
 
 
@@ -76,6 +76,10 @@ def altered(secret: str, place: SecretLocation) -> Refusal:
         f"an unfinished escape. Send it exactly as it is in the variable {secret}."
     )
     return Refusal(Reason.SECRET_NOT_ALLOWED, why)
+
+
+def unavailable(secret: str, cause: str) -> Refusal:
+    return Refusal(Reason.SECRET_UNAVAILABLE, f"The secret {secret} cannot be used at present: {cause}.")
 
 
 def mints_keys() -> Refusal:

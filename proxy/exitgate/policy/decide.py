@@ -15,7 +15,7 @@ from typing import NamedTuple
 from exitgate.policy.capture import Capture
 from exitgate.policy.hosts import Host, HostEntry, Target
 from exitgate.policy.matching import NO_READINGS, Matches, ReadingSet, RequestReadings, bindings_for
-from exitgate.policy.model import HostBinding, Policy, Route, Service, Verdict
+from exitgate.policy.model import Client, HostBinding, Policy, Route, Service, Verdict
 from exitgate.policy.operations import Operation, ProtocolName
 from exitgate.policy.request import PolicyRequest
 from exitgate.policy.rules import Rule
@@ -106,7 +106,7 @@ def decide(policy: Policy, request: PolicyRequest) -> Decision:
     own = [binding for binding in named if client is None or binding.service.name in client.services]
     usable = [binding for binding in own if not binding.service.expired(request.time)]
     matches = Matches(request.target, RequestReadings(request, named), named, usable)
-    decision = _decision(policy, matches, _apply_table(matches))
+    decision = _decision(policy, client, matches, _apply_table(matches))
     if len(usable) == len(named):
         return decision
 
@@ -163,14 +163,14 @@ def _carrier(matches: Matches) -> HostBinding | None:
     return None
 
 
-def _decision(policy: Policy, matches: Matches, row: _TableRow) -> Decision:
+def _decision(policy: Policy, client: Client | None, matches: Matches, row: _TableRow) -> Decision:
     """Adds to the verdict what the gate needs to carry it out."""
     secrets, inject = _secrets_to_send(matches, row.carrier)
     refresh_tokens = {name for name in secrets if policy.secrets[name].is_refresh_token}
     if refresh_tokens:  # Uncaptured, one could buy tokens that the gate does not know.
         secrets -= refresh_tokens - {capture.refresh_token for capture in matches.captures}
         inject = tuple(injection for injection in inject if secrets.issuperset(injection.secrets))
-    guarded, guarded_headers, other_credentials = _secrets_to_guard(policy, matches)
+    guarded, guarded_headers, other_credentials = _secrets_to_guard(policy, client, matches)
     services = [binding.service for binding in matches.on_target]
     model_rule = matches.readings.model_rule_for_websocket(matches.on_target)
     return Decision(
@@ -227,7 +227,7 @@ def _secrets_to_send(
 
 
 def _secrets_to_guard(
-    policy: Policy, matches: Matches
+    policy: Policy, client: Client | None, matches: Matches
 ) -> tuple[tuple[SecretSpec, ...], tuple[str, ...], bool]:
     """A decision's `guarded`, `guarded_headers` and `other_credentials`."""
     # On a port that no service lists, which report-only may reach, the host may know any secret of its name.
@@ -236,7 +236,10 @@ def _secrets_to_guard(
     if not services:
         return (), (), False
     names = {name for service in services for name in service.secrets}
-    guarded = tuple(policy.secrets[name] for name in sorted(names))
+    own = {name for each in services if not client or each.name in client.services for name in each.secrets}
+    # Another client's secret is no reason to hold this one's bodies and messages.
+    specs = (policy.secrets[name] for name in sorted(names))
+    guarded = tuple(spec if spec.name in own else spec.in_head_only for spec in specs)
     headers = tuple(injection.header for service in services for injection in service.inject)
     other_credentials = all(_accepts_other_credentials(service, matches.readings) for service in services)
     return guarded, headers, other_credentials

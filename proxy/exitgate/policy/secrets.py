@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from exitgate.policy.jobs import names_in
 
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
 NAMED = rf"\{{({VARIABLE})\}}"
@@ -25,6 +28,11 @@ class FileSource:
 @dataclass(frozen=True, slots=True)
 class DotenvSource(FileSource):
     variable: str
+
+
+@dataclass(frozen=True, slots=True)
+class JobSource:
+    """Each job is given a value of its own when it starts."""
 
 
 class CommandSource(NamedTuple):
@@ -62,6 +70,7 @@ class GitHubAppSource(NamedTuple):
     installation_id: str
     private_key: "SecretSource"
     repositories: tuple[str, ...]
+    """A name may hold `${NAME}`, for a param of the job."""
     permissions: tuple[tuple[str, str], ...]
     ca_file: Path | None = None
     ttl: int | None = None
@@ -75,10 +84,10 @@ class FieldSource(NamedTuple):
 
 
 type SlowSource = CommandSource | VaultSource | OAuth2Source | GitHubAppSource
-type SecretSource = EnvSource | FileSource | SlowSource | FieldSource
+type SecretSource = EnvSource | FileSource | JobSource | SlowSource | FieldSource
 
 
-def whole(source: SecretSource) -> EnvSource | FileSource | SlowSource:
+def whole(source: SecretSource) -> EnvSource | FileSource | JobSource | SlowSource:
     return whole(source.whole) if isinstance(source, FieldSource) else source
 
 
@@ -94,12 +103,19 @@ def key_of(source: SecretSource) -> SecretSource | None:
     return None
 
 
-def chain(source: SecretSource) -> Iterator[EnvSource | FileSource | SlowSource]:
+def chain(source: SecretSource) -> Iterator[EnvSource | FileSource | JobSource | SlowSource]:
     """The source, the source of its key, and so on."""
     yield whole(source)
     key = key_of(source)
     if key:
         yield from chain(key)
+
+
+def is_per_job(source: SecretSource) -> bool:
+    """Whether each job has a value of its own, and the gate has none."""
+    if isinstance(source, GitHubAppSource):
+        return any(map(names_in, source.repositories))
+    return isinstance(source, JobSource)
 
 
 def kind_of(source: SecretSource) -> str:
@@ -108,6 +124,7 @@ def kind_of(source: SecretSource) -> str:
         EnvSource: "env",
         FileSource: "file",
         DotenvSource: "dotenv",
+        JobSource: "from_job",
         CommandSource: "command",
         VaultSource: "vault",
         OAuth2Source: "oauth2",
@@ -175,7 +192,7 @@ REDIRECTING_HEADERS = frozenset(
 DEFAULT_PLACES = frozenset(SecretLocation("header", name) for name in CREDENTIAL_HEADERS)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SecretSpec:
     name: str
     source: SecretSource
@@ -194,3 +211,8 @@ class SecretSpec:
     refreshed_field: str | None = None
     is_refresh_token: bool = False
     """It goes only on requests whose replies are captured."""
+
+    @cached_property
+    def in_head_only(self) -> "SecretSpec":
+        """Without its places in bodies and messages."""
+        return replace(self, places=frozenset(p for p in self.places if p.kind not in ("body", "message")))

@@ -15,6 +15,7 @@ from functools import cached_property
 
 type Span = tuple[int, int]
 
+JOB_TOKEN_PREFIX = "exitgate_job_"  # noqa: S105
 _PLUS = r"[+\-]|%2[Bb]|\\u002[Bb]"
 _SLASH = r"[/_]|%2[Ff]|\\/|\\u002[Ff]"
 _BASE64_SIGNS = {"+": _PLUS, "/": _SLASH}
@@ -30,7 +31,8 @@ def longest_form(length: int) -> int:
 
 class Form:
     def __init__(self, text: str, signs: Mapping[str, str], before: str = "", after: str = "") -> None:
-        self.anchor = max(re.findall(rb"[A-Za-z0-9]+", text.encode()), key=len, default=b"")
+        self._runs = re.findall(rb"[A-Za-z0-9]+", text.encode())
+        self.anchor = max(self._runs, key=len, default=b"")
         self._text = text
         self._signs = signs
         self._edges = before, after
@@ -46,6 +48,8 @@ class Form:
 
     def spans(self, data: bytes) -> Iterator[Span]:
         """Overlapping ones too."""
+        if not all(run in data for run in self._runs):  # The anchor may be a common word.
+            return
         position = 0
         while found := self._pattern.search(data, position):
             yield found.span()
@@ -54,6 +58,13 @@ class Form:
 
 def forms_of(value: bytes) -> list[Form]:
     return [*_text_forms(value.decode()), *(_base64_form(value, offset) for offset in range(3))]
+
+
+def job_token_forms() -> list[Form]:
+    """Those of every job's token, and of its beginning: a prefix, then 64 hex digits."""
+    prefix = JOB_TOKEN_PREFIX.encode()
+    encoded = (_base64_form(prefix, offset, after="[A-Za-z0-9]{22,87}") for offset in range(3))
+    return [Form(JOB_TOKEN_PREFIX, {}, after="[0-9a-f]{17,64}"), *encoded]
 
 
 def hex_form(value: bytes) -> Form:
@@ -72,11 +83,12 @@ def _text_forms(text: str) -> Iterator[Form]:
             yield Form(text, {"%": percent, "\\": backslash})
 
 
-def _base64_form(value: bytes, offset: int) -> Form:
+def _base64_form(value: bytes, offset: int, after: str = "") -> Form:
     first, shares_first = divmod(8 * offset, 6)
     last, shares_last = divmod(8 * (offset + len(value)), 6)
     text = base64.b64encode(bytes(offset) + value).decode()[first + bool(shares_first) : last]
-    return Form(text, _BASE64_SIGNS, _BASE64_EDGE * bool(shares_first), _BASE64_EDGE * bool(shares_last))
+    after = after or _BASE64_EDGE * bool(shares_last)
+    return Form(text, _BASE64_SIGNS, _BASE64_EDGE * bool(shares_first), after)
 
 
 def _spellings(char: str) -> str:

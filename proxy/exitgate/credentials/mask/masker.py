@@ -41,6 +41,9 @@ class Masker:
     def __init__(self, histories: Sequence[ValueHistory]) -> None:
         self._histories = histories
 
+    def plus(self, histories: Sequence[ValueHistory]) -> "Masker":
+        return Masker([*self._histories, *histories])
+
     def mask(self, data: bytes) -> tuple[bytes, int]:
         """The data with `*` over every secret, and the number of places. Places that overlap are one."""
         spans = self.spans(data)

@@ -20,6 +20,7 @@ from exitgate.policy.secrets import (
     EnvSource,
     FileSource,
     GitHubAppSource,
+    JobSource,
     OAuth2Source,
     SecretSource,
     VaultSource,
@@ -36,6 +37,7 @@ _NOUNS = {
     "env": "variable",
     "file": "file",
     "dotenv": "file",
+    "from_job": "job",
     "command": "command",
     "vault": "Vault server",
     "oauth2": "token server",
@@ -85,6 +87,8 @@ def describe(source: SecretSource) -> str:
             return f"the variable {variable}"
         case FileSource(path):
             return f"the file {path}"
+        case JobSource():
+            return "the job"
         case CommandSource(argv):
             return f"the command {argv[0]}"
         case VaultSource(url, mount, path):

@@ -14,6 +14,7 @@ from exitgate.policy.secrets import (
     EnvSource,
     FieldSource,
     FileSource,
+    JobSource,
     SecretSource,
     SlowSource,
     key_of,
@@ -53,4 +54,6 @@ def _content(source: SecretSource, keys: list[bytes]) -> bytes:
             return sources.pick(_content(whole, keys), field)
         case EnvSource() | FileSource():
             return sources.content(source)
+        case JobSource():
+            raise SourceError("cannot give a key")
     return fetch(source, keys).content

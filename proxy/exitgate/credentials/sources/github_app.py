@@ -4,6 +4,7 @@ import base64
 import json
 import time
 from datetime import datetime
+from functools import lru_cache
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
@@ -42,6 +43,7 @@ def fetch(source: GitHubAppSource, key: bytes) -> Fetched:
         raise SourceError("answered with no `token` and `expires_at`") from None
 
 
+@lru_cache(maxsize=8)  # Checking a key is slow, and each job may need a token.
 def _private_key(pem: bytes) -> RSAPrivateKey:
     try:
         # A variable often holds the key on one line.

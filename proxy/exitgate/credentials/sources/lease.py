@@ -58,8 +58,11 @@ class LeasedValues:
 
 
 class Lease:
-    def __init__(self, source: SlowSource, fields: frozenset[str | None], guard: SourceGuard) -> None:
-        """Begins the first fetch."""
+    def __init__(
+        self, source: SlowSource, fields: frozenset[str | None], guard: SourceGuard, *, on_demand: bool = False
+    ) -> None:
+        """Begins the first fetch. If a request is the cause, `on_demand` lets it wait as for any other."""
+        self._on_demand = on_demand
         self._source = source
         self.fields = fields
         """Those that the policy's secrets take from it. A reload may change them."""
@@ -80,7 +83,7 @@ class Lease:
         """For the fetch that is under way. It goes on if the waiter is cancelled."""
         import asyncio
 
-        deadline = self._began + (WAIT_SECONDS if self.latest else FIRST_WAIT_SECONDS)
+        deadline = self._began + (WAIT_SECONDS if self.latest or self._on_demand else FIRST_WAIT_SECONDS)
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.wrap_future(self._fetching), deadline - monotonic())
         self._give_up_if_overdue()

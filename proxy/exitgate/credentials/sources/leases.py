@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from exitgate.credentials.sources import SourceGuard
-from exitgate.policy.secrets import EnvSource, FileSource, SecretSpec, SlowSource, field_of, whole
+from exitgate.policy.secrets import EnvSource, FileSource, JobSource, SecretSpec, SlowSource, field_of, is_per_job, whole
 
 if TYPE_CHECKING:
     from exitgate.credentials.sources.lease import Lease
@@ -16,7 +16,8 @@ class Leases:
         """Begins to fetch whatever `earlier` does not hold."""
         sharing: defaultdict[SlowSource, list[SecretSpec]] = defaultdict(list)
         for spec in specs.values():
-            if not isinstance(source := whole(spec.source), EnvSource | FileSource):
+            source = whole(spec.source)
+            if not isinstance(source, EnvSource | FileSource | JobSource) and not is_per_job(source):
                 sharing[source].append(spec)
         self.by_secret: dict[str, Lease] = {}
         self._all: dict[SlowSource, Lease] = {}
@@ -29,10 +30,13 @@ class Leases:
 
     async def renew(self, names: Collection[str]) -> None:
         """Waits only for those that have expired."""
-        needed = {self.by_secret[name] for name in names if name in self.by_secret}
-        await _renew(needed)
-        # One may have run out during the wait for another.
-        await _renew([lease for lease in needed if lease.expired and not lease.failing])
+        await renew({self.by_secret[name] for name in names if name in self.by_secret})
+
+
+async def renew(leases: Collection["Lease"]) -> None:
+    await _renew(leases)
+    # One may have run out during the wait for another.
+    await _renew([lease for lease in leases if lease.expired and not lease.failing])
 
 
 async def _renew(leases: Collection["Lease"]) -> None:

@@ -14,7 +14,7 @@ _Version = Annotated[Literal[1], "The version of the format."]
 _Command = Annotated[list[str], "A program that prints the value, and its arguments. There is no shell."]
 _Field = Annotated[str, "A variable of `dotenv`, or a string of a JSON object, as in token or auth.token."]
 _SourceCa = Annotated[str, "PEM certificates trusted for this server, in place of the system's roots."]
-_SOURCE_KEYS = ("env", "file", "dotenv", "command", "vault", "oauth2", "github_app")
+_SOURCE_KEYS = ("env", "file", "dotenv", "command", "vault", "oauth2", "github_app", "from_job")
 
 
 class SourceModel(TypedDict, total=False):
@@ -58,7 +58,7 @@ class GitHubAppModel(TypedDict, total=False):
     app_id: Required[Annotated[str, "The app's ID, or its client ID."]]
     installation_id: Required[Annotated[int, "The number of the app's installation."]]
     private_key: Required[Annotated[KeyModel, "Where the gate reads the app's PEM key."]]
-    repositories: Required[Annotated[Texts, "The repositories that the token is for, without their owner."]]
+    repositories: Required[Annotated[Texts, "The token's repositories, with no owner. ${NAME} is a param."]]
     permissions: Required[
         Annotated[dict[str, Literal["read", "write", "admin"]], "What it may do, as in {contents: read}."]
     ]
@@ -76,6 +76,7 @@ SecretModel = TypedDict(
         "vault": _Vault,
         "oauth2": Annotated[OAuth2Model, "A token minted with OAuth 2 client credentials."],
         "github_app": Annotated[GitHubAppModel, "An installation token minted as a GitHub App."],
+        "from_job": Annotated[bool, "Each job is given a value of its own when it starts."],
         "field": _Field,
         "or": Annotated[list[LocalKeyModel], "More sources. The first that is there at the start is used."],
         "optional": Annotated[bool, "If no source is there, leave it out, with the services that need it."],

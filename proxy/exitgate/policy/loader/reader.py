@@ -17,6 +17,7 @@ from exitgate.policy.loader.presets import PresetCache
 from exitgate.policy.loader.problems import FilePosition, Problems, SourceFile
 from exitgate.policy.loader.sandbox import read_sandbox
 from exitgate.policy.loader.secrets import (
+    check_from_job,
     check_listed_together,
     check_placeholders,
     read_secret,
@@ -85,6 +86,8 @@ class PolicyReader:
             self._problems.add(str(profile), "a profile names its program: add `agent: {command: [PROGRAM]}`")
         refresh_tokens = {each.refresh_token for service, _ in services for each in service.capture}
         specs = [replace(spec, is_refresh_token=spec.name in refresh_tokens) for spec, _ in secrets]
+        if len(clients) == len(self._clients):  # Otherwise one has an error of its own.
+            check_from_job(specs, (each for each, _ in services), clients, self._secrets, self._problems)
         return PolicySections(
             specs, services, clients, tests, self._shared, sandbox, agent if profile else None
         )

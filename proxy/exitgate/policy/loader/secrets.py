@@ -1,7 +1,7 @@
 """The `secrets` section. A value may have been pasted anywhere in it, so no message quotes one."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from exitgate.policy.loader.document import Node, YamlMapping
@@ -9,11 +9,13 @@ from exitgate.policy.loader.keys import TRUE, SecretModel
 from exitgate.policy.loader.problems import FilePosition, Problems
 from exitgate.policy.loader.shape import check_shape
 from exitgate.policy.loader.sources import SourceReader
+from exitgate.policy.model import Client, Service
 from exitgate.policy.secrets import (
     DEFAULT_PLACES,
     MIN_RANDOM,
     REDIRECTING_HEADERS,
     VARIABLE,
+    JobSource,
     SecretLocation,
     SecretSpec,
     SigningKeys,
@@ -80,6 +82,32 @@ def check_placeholders(secrets: list[tuple[SecretSpec, FilePosition]], problems:
         inner = next((owners[part] for part in parts if owners.get(part, name) != name), None)
         if inner:
             problems.add(position, f"the placeholder of {name} contains that of {inner}: make them differ")
+
+
+def check_from_job(
+    specs: Iterable[SecretSpec],
+    services: Iterable[Service],
+    clients: Sequence[Client],
+    nodes: Mapping[str, Node],
+    problems: Problems,
+) -> None:
+    """Only a job has a value for such a secret, so nobody else may have a service that lists it."""
+    names = {spec.name for spec in specs if isinstance(spec.source, JobSource)}
+    if not names:
+        return
+    if not any(client.jobs for client in clients):
+        for name in sorted(names):
+            message = "only a job is given such a secret: add a client with `jobs` under `clients`"
+            problems.add(nodes[name]["from_job"].key_position, message)
+        return
+    plain = {service: client.name for client in clients if not client.jobs for service in client.services}
+    for service in services:
+        for name in sorted(names.intersection(service.secrets)) if service.name in plain else ():
+            problems.add(
+                nodes[name]["from_job"].key_position,
+                f"only a job is given {name}, but the client {plain[service.name]} has no `jobs` and has "
+                f"the service {service.name}, which lists it: give that client a service of its own",
+            )
 
 
 def _pasted(node: Node) -> Node | None:

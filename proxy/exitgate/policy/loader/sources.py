@@ -7,9 +7,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from exitgate.policy.hosts import is_loopback, normalise_host
+from exitgate.policy.jobs import fill, names_in
 from exitgate.policy.loader.document import Node, YamlMapping
 from exitgate.policy.loader.files import PolicyFiles, beside, expand, with_variable
 from exitgate.policy.loader.keys import (
+    TRUE,
     GitHubAppModel,
     KeyModel,
     LocalKeyModel,
@@ -28,6 +30,7 @@ from exitgate.policy.secrets import (
     FieldSource,
     FileSource,
     GitHubAppSource,
+    JobSource,
     OAuth2Source,
     SecretSource,
     VaultSource,
@@ -60,6 +63,8 @@ class SourceReader:
             "github_app": self._github_app,
         }
         kind = given[0]
+        if kind == "from_job":
+            return self._from_job(node)
         ttl, field = self._ttl(node, kind), self._field(node, kind)
         if kind == "dotenv":
             return self._dotenv(node[kind], field or name)
@@ -94,6 +99,15 @@ class SourceReader:
         elif field == "":
             self._report(node["field"], "`field` is empty: name one, or remove it")
         return field
+
+    def _from_job(self, secret: Node) -> SecretSource:
+        if (secret.text("from_job") or "").lower() not in TRUE:
+            self._report(secret["from_job"], "`from_job` can only be true: or else name another source")
+        for key in ("or", "optional", "field", "ttl"):
+            if key in secret:
+                message = f"every job is given this secret's value as it is, for its life: remove `{key}`"
+                self._report(secret[key], message)
+        return JobSource()
 
     def _env(self, node: Node, ttl: int | None) -> SecretSource | None:
         if re.fullmatch(VARIABLE, str(node.value)):
@@ -171,8 +185,10 @@ class SourceReader:
             if not node[narrowing].value:
                 self._report(node[narrowing], f"`{narrowing}` is empty: name what the token needs")
         for name, mark in node.texts("repositories"):
-            if not re.fullmatch(r"[A-Za-z0-9._-]+", name):
-                self._problems.add(node.at(mark), "name each repository without its owner, as in [app, docs]")
+            example = fill(name, tuple((param, "x") for param in names_in(name)))
+            if not re.fullmatch(r"[A-Za-z0-9._-]+", example or ""):
+                message = 'name each repository without its owner, as in [app, docs] or ["${repo}"]'
+                self._problems.add(node.at(mark), message)
         levels = {name: str(level.value).lower() for name, level in node["permissions"].entries()}
         for name in (name for name in levels if levels[name] not in _LEVELS):
             self._report(node["permissions"][name], "a permission is `read`, `write` or `admin`")

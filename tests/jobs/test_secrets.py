@@ -1,0 +1,133 @@
+"""A job's placeholders and secrets, at a real gate."""
+
+import base64
+import json
+
+import pytest
+
+from exitgate.policy.loader import PolicyError, load_policy
+from tests.support.gate import SECRET, InProcessGate
+from tests.support.issuers import GitHubServer, app_key
+from tests.support.jobs import GateJobs
+
+URL = "https://api.test/"
+ALICE, BOB = "made-up/alice+0123456789", "made-up/bob+9876543210"
+FROM_JOB = {"from_job": True}
+FIXER = {"fixer": {"services": ["api"], "jobs": {}}}
+PLAIN = {"services": ["api"], "token": {"env": "PLAIN_TOKEN"}}
+PLAIN_LOGIN = ["-U", "plain:made-up-plain-token"]
+
+
+@pytest.fixture
+def start(keep, policy_file, monkeypatch):
+    monkeypatch.setenv("PLAIN_TOKEN", "made-up-plain-token")
+    monkeypatch.setenv("APP_KEY", app_key()[1])
+
+    def start(services, secrets, clients=FIXER):
+        gate = keep(InProcessGate(policy_file(services, secrets, clients=clients)))
+        return gate, keep(GateJobs(gate))
+
+    return start
+
+
+def bearer(job, name="TOKEN"):
+    return ["-H", f"Authorization: Bearer {job.placeholders[name]}"]
+
+
+@pytest.mark.parametrize("shape", [{}, {"length": 16}, {"prefix": "ghp_", "length": 40}, {"jwt": "{}"}])
+def test_a_placeholder_serves_only_its_job(start, origin, shape):
+    services = {"api": origin.service("api.test", secrets=["TOKEN"])}
+    gate, jobs = start(services, {"TOKEN": shape}, FIXER | {"plain": PLAIN})
+    one, other = jobs.start(), jobs.start()
+    text = one.placeholders["TOKEN"]
+    assert len(text) == len(gate.placeholder)
+    assert gate.curl(*one.login, *bearer(one), URL).status == 200
+    for login in (other.login, PLAIN_LOGIN):
+        assert gate.curl(*login, *bearer(one), URL).reason == "secret_not_allowed"
+        assert gate.curl(*login, f"{URL}{text[:-1]}%{ord(text[-1]):02x}").reason == "secret_not_allowed"
+        assert gate.records()[-1]["path"] == "/{TOKEN}"
+    assert [seen.header("authorization") for seen in origin.seen] == [f"Bearer {SECRET}"]
+
+
+def test_a_jobs_secret_goes_on_its_requests_and_stays_outside(start, origin):
+    service = origin.service("api.test", secrets=["TOKEN"], inject={"X-Key": "{TOKEN}"})
+    gate, jobs = start({"api": service}, {"TOKEN": FROM_JOB | {"in": ["header:authorization", "body:key"]}})
+    alice, bob = (jobs.start(secrets={"TOKEN": value}) for value in (ALICE, BOB))
+    for job, value in ((alice, ALICE), (bob, BOB)):
+        echoed = json.loads(gate.curl(*job.login, *bearer(job), URL + "echo").text)
+        assert origin.seen[-1].header("authorization") == f"Bearer {value}"
+        assert echoed["headers"]["authorization"] == "Bearer " + "*" * len(value)
+        gate.curl(*job.login, URL + value)
+        assert (origin.seen[-1].header("x-key"), gate.records()[-1]["path"]) == (value, "/{TOKEN}")
+    body = ["--json", json.dumps({"key": alice.placeholders["TOKEN"]})]
+    assert gate.curl(*alice.login, *body, URL).status == 200
+    assert gate.curl(*bob.login, *body, URL).reason == "secret_not_allowed"
+    assert json.loads(origin.seen[-1].body) == {"key": ALICE}
+    for text in (alice.token, *(base64.b64encode(f"{'x' * n}{alice.token}".encode()).decode() for n in range(3))):
+        gate.curl(*bob.login, URL + text)
+        assert len(gate.records()[-1]["path"].replace("{job:token}", "")) < 7
+
+
+def test_a_reload_takes_a_jobs_secret_away_and_gives_it_no_new_one(start, origin):
+    secrets = {"TOKEN": FROM_JOB, "NEW": FROM_JOB}
+    gate, jobs = start({"api": origin.service("api.test", secrets=["TOKEN"])}, secrets)
+    job = jobs.start(secrets={"TOKEN": ALICE})
+    assert gate.curl(*job.login, *bearer(job), URL).status == 200
+    gate.save({"api": origin.service("api.test", secrets=["NEW"], inject={"X-Key": "{NEW}"})}, secrets, clients=FIXER)
+    assert gate.curl(*job.login, *bearer(job), URL).reason == "foreign_credential"
+    assert gate.curl(*job.login, URL + ALICE).reason == "secret_unavailable"
+    assert len(origin.seen) == 1
+    assert ALICE not in gate.log.read_text()
+
+
+def test_a_token_is_minted_for_the_jobs_repository_alone(start, origin, keep):
+    github = keep(GitHubServer())
+    services = {"api": origin.service("api.test", secrets=["TOKEN"], inject={"X-Key": "{TOKEN}"})}
+    secrets = {"TOKEN": github.source(repositories=["${repo}"])}
+    clients = {"coder": {"services": ["api"], "jobs": {"params": ["repo"]}}, "plain": PLAIN} | FIXER
+    gate, jobs = start(services, secrets, clients)
+    app, docs, unknown = (jobs.start("coder", repo=name) for name in ("app", "docs", "unknown"))
+    for login in (jobs.start().login, PLAIN_LOGIN):
+        assert gate.curl(*login, URL).reason == "secret_unavailable"
+    assert not github.seen
+    assert gate.curl(*unknown.login, URL).reason == "secret_unavailable"
+    for job, name in ((app, "app"), (docs, "docs")):
+        reply = gate.curl(*job.login, URL + "echo")
+        assert github.asked["repositories"] == [name]
+        assert origin.seen[-1].header("x-key") == github.tokens[-1]
+        assert github.tokens[-1] not in reply.text
+    gate.save(services | {"more": origin.service("more.test")}, secrets, clients=clients)
+    gate.curl(*app.login, URL)
+    assert (origin.seen[-1].header("x-key"), len(github.tokens)) == (github.tokens[0], 2)
+
+
+def test_one_clients_body_place_holds_no_others_bodies(start, origin):
+    services = {"api": origin.service("api.test", secrets=["TOKEN"]), "open": origin.service("api.test")}
+    origin.routes["/leak"] = lambda handler: handler.reply(SECRET.encode())
+    clients = FIXER | {"plain": PLAIN | {"services": ["open"]}}
+    gate, jobs = start(services, {"TOKEN": {"in": ["body:key"]}}, clients)
+    large = json.dumps({"text": "x" * (2 << 20)}).encode()
+    upload = ["-H", "Expect:", "--json", "@-", URL + "leak"]
+    assert gate.curl(*PLAIN_LOGIN, *upload, data=large).text == "*" * len(SECRET)
+    assert gate.curl(*PLAIN_LOGIN, "-H", "Content-Type: image/png", "-d", "x", URL).status == 200
+    assert gate.curl(*jobs.start().login, *upload, data=large).reason == "too_large"
+
+
+@pytest.mark.parametrize(
+    ("secret", "clients", "message"),
+    [
+        ({"or": [{"env": "X"}]}, FIXER, "remove `or`"),
+        ({"optional": True}, FIXER, "remove `optional`"),
+        ({"field": "a"}, FIXER, "remove `field`"),
+        ({"ttl": "5m"}, FIXER, "remove `ttl`"),
+        ({"from_job": False}, FIXER, "can only be true"),
+        ({"env": "X"}, FIXER, "exactly one source"),
+        ({}, None, "add a client with `jobs`"),
+        ({}, FIXER | {"plain": PLAIN}, "the client plain has no `jobs`"),
+    ],
+)
+def test_mistakes_with_from_job(policy_file, secret, clients, message):
+    services = {"api": {"hosts": ["api.test"], "allow": "all", "secrets": ["TOKEN"]}}
+    file = policy_file(services, {"TOKEN": FROM_JOB | secret}, **({"clients": clients} if clients else {}))
+    with pytest.raises(PolicyError, match=message):
+        load_policy(file)
