@@ -85,7 +85,7 @@ def test_a_value_does_not_print(file):
 def test_after_a_rotation_the_new_value_is_used_and_both_are_masked(file):
     file.write_text("madeup-first")
     keyring = from_file(file)
-    masker = keyring.masker([keyring.specs["T"]])
+    masker = keyring.masker(frozenset(["T"]))
     stream = masker.stream()
     assert keyring.redact("madeup-first") == "{T}"
     file.write_text("madeup-later")
@@ -120,7 +120,7 @@ def test_a_file_that_goes_bad_is_unavailable_until_it_is_mended(file):
 
 def test_a_masker_knows_only_the_secrets_of_its_host(open_keyring):
     keyring = open_keyring(A=("madeup-aaa", {}), B=("madeup-bbb", {}))
-    assert keyring.masker([keyring.specs["A"]]).mask(b"madeup-aaa madeup-bbb")[0] == b"********** madeup-bbb"
+    assert keyring.masker(frozenset(["A"])).mask(b"madeup-aaa madeup-bbb")[0] == b"********** madeup-bbb"
 
 
 @pytest.mark.parametrize("lead", ["", "/", "/é", "/%4", "/abc", "\udcff"])

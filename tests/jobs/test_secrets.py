@@ -1,16 +1,26 @@
 """A job's placeholders and secrets, at a real gate."""
 
+import asyncio
 import base64
 import json
+from dataclasses import replace
 
 import pytest
 
+from exitgate.credentials.inject.message import MessageRules
+from exitgate.credentials.job_keyring import job_keyring
+from exitgate.credentials.keyring import Keyring
+from exitgate.credentials.sources import any_source
+from exitgate.policy.decide import PolicyRequest, decide
+from exitgate.policy.hosts import Target
 from exitgate.policy.loader import PolicyError, load_policy
+from exitgate.reasons import Refusal
 from tests.support.gate import SECRET, InProcessGate
 from tests.support.issuers import GitHubServer, app_key
 from tests.support.jobs import GateJobs
 
 URL = "https://api.test/"
+KEY = bytes(32)
 ALICE, BOB = "made-up/alice+0123456789", "made-up/bob+9876543210"
 FROM_JOB = {"from_job": True}
 FIXER = {"fixer": {"services": ["api"], "jobs": {}}}
@@ -63,7 +73,10 @@ def test_a_jobs_secret_goes_on_its_requests_and_stays_outside(start, origin):
     assert gate.curl(*alice.login, *body, URL).status == 200
     assert gate.curl(*bob.login, *body, URL).reason == "secret_not_allowed"
     assert json.loads(origin.seen[-1].body) == {"key": ALICE}
-    for text in (alice.token, *(base64.b64encode(f"{'x' * n}{alice.token}".encode()).decode() for n in range(3))):
+    for text in (
+        alice.token,
+        *(base64.b64encode(f"{'x' * n}{alice.token}".encode()).decode() for n in range(3)),
+    ):
         gate.curl(*bob.login, URL + text)
         assert len(gate.records()[-1]["path"].replace("{job:token}", "")) < 7
 
@@ -73,7 +86,11 @@ def test_a_reload_takes_a_jobs_secret_away_and_gives_it_no_new_one(start, origin
     gate, jobs = start({"api": origin.service("api.test", secrets=["TOKEN"])}, secrets)
     job = jobs.start(secrets={"TOKEN": ALICE})
     assert gate.curl(*job.login, *bearer(job), URL).status == 200
-    gate.save({"api": origin.service("api.test", secrets=["NEW"], inject={"X-Key": "{NEW}"})}, secrets, clients=FIXER)
+    gate.save(
+        {"api": origin.service("api.test", secrets=["NEW"], inject={"X-Key": "{NEW}"})},
+        secrets,
+        clients=FIXER,
+    )
     assert gate.curl(*job.login, *bearer(job), URL).reason == "foreign_credential"
     assert gate.curl(*job.login, URL + ALICE).reason == "secret_unavailable"
     assert len(origin.seen) == 1
@@ -131,3 +148,60 @@ def test_mistakes_with_from_job(policy_file, secret, clients, message):
     file = policy_file(services, {"TOKEN": FROM_JOB | secret}, **({"clients": clients} if clients else {}))
     with pytest.raises(PolicyError, match=message):
         load_policy(file)
+
+
+def test_a_job_signs_with_its_own_aws_keys(start, origin):
+    names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+    gate, jobs = start({"api": origin.service("api.test", secrets=names)}, dict.fromkeys(names, FROM_JOB))
+    one, other = (jobs.start(secrets={names[0]: f"MADEUPKEYID{n}", names[1]: ALICE}) for n in (1, 2))
+    scope = f"{one.placeholders[names[0]]}/20260101/us-east-1/s3/aws4_request"
+    signed = [
+        "-H",
+        f"Authorization: AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature={'0' * 64}",
+    ]
+    assert gate.curl(*one.login, *signed, URL).status == 200
+    assert gate.curl(*other.login, *signed, URL).reason == "secret_not_allowed"
+    assert ["Credential=MADEUPKEYID1/" in seen.header("authorization") for seen in origin.seen] == [True]
+
+
+def test_messages_and_open_replies_get_a_token_that_is_minted_later(policy_file, keep, monkeypatch):
+    monkeypatch.setenv("APP_KEY", app_key()[1])
+    github = keep(GitHubServer())
+    services = {
+        "api": {"hosts": ["api.test"], "allow": ["WS /"], "secrets": ["TOKEN"]},
+        "open": {"hosts": ["api.test"], "allow": ["WS /"]},
+    }
+    secrets = {"TOKEN": github.source(repositories=["${repo}"]) | {"in": ["message:token"]}}
+    clients = {
+        "fixer": {"services": ["api"], "jobs": {"params": ["repo"]}},
+        "plain": PLAIN | {"services": ["open"]},
+    }
+    policy = load_policy(policy_file(services, secrets, clients=clients))
+    shared = Keyring.of(policy, KEY, tokens=False, earlier=None, guard=any_source)
+    one, other = (
+        job_keyring(policy, shared, KEY, "fixer", (("job", n), ("repo", "app")), {}, None) for n in "12"
+    )
+    request = PolicyRequest(Target("https", "api.test", 443), "WS", "/", client="fixer")
+    assert MessageRules.of(decide(policy, replace(request, client="plain"))) is None
+    rules, masker = MessageRules.of(decide(policy, request)), one.masker(frozenset(["TOKEN"]))
+    message = json.dumps({"token": one.issued["fixer"]["TOKEN"]}).encode()
+    with pytest.raises(Refusal, match="another"):
+        rules.plan(other, message, "fixer", text=True)
+    filled = rules.plan(one, message, "fixer", text=True).apply(message, asyncio.run(one.values(["TOKEN"])))
+    assert json.loads(filled) == {"token": github.tokens[0]}
+    assert masker.mask(filled)[1] == 1
+
+
+def test_many_clients_of_one_host_are_judged_and_masked_as_a_few_are(start, origin):
+    services = {
+        f"s{n}": origin.service("api.test", allow=[f"GET /{n}"], secrets=[f"S{n}"]) for n in range(20)
+    }
+    services["s1"]["deny"] = ["GET /denied"]
+    services["api"] = origin.service("api.test")
+    secrets = {f"S{n}": {"value": f"made-up-{n}-value"} for n in range(20)}
+    secrets["S2"]["in"] = ["header:x-two"]
+    gate, _ = start(services, secrets, {"plain": PLAIN, "rest": {"services": list(services), "jobs": {}}})
+    origin.default = lambda handler: handler.reply(b"made-up-7-value made%2Dup-19-value")
+    assert set(gate.curl(*PLAIN_LOGIN, URL).text) == set("* ")
+    assert gate.curl(*PLAIN_LOGIN, URL + "denied").reason == "denied_by_rule"
+    assert gate.curl(*PLAIN_LOGIN, "-H", "X-Two: strangers-key", URL).reason == "foreign_credential"

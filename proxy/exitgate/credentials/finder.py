@@ -22,16 +22,16 @@ _COVER = 2 * _WORD - 1
 
 class SubstringIndex[T]:
     def __init__(self, entries: Iterable[tuple[bytes, T]]) -> None:
-        self._entries = list(entries)
-        self._short: list[int] = []
-        self._by_word: dict[int, list[int]] = {}
-        for number, (needle, _) in enumerate(self._entries):
-            if len(needle) < _COVER:
-                self._short.append(number)
-                continue
+        self._entries: dict[bytes, list[tuple[int, T]]] = {}
+        for number, (needle, entry) in enumerate(entries):
+            self._entries.setdefault(needle, []).append((number, entry))
+        self._short = {needle for needle in self._entries if len(needle) < _COVER}
+        self._short_sizes = set(map(len, self._short))
+        self._by_word: dict[int, list[bytes]] = {}
+        for needle in self._entries.keys() - self._short:
             for start in range(len(needle) - _COVER, len(needle) - _WORD + 1):
                 word = int.from_bytes(needle[start : start + _WORD], sys.byteorder)
-                self._by_word.setdefault(word, []).append(number)
+                self._by_word.setdefault(word, []).append(needle)
 
     def within(self, text: bytes) -> list[T]:
         """The entries whose strings occur in the text, in the order in which they were given."""
@@ -39,9 +39,16 @@ class SubstringIndex[T]:
         filed = self._by_word.keys() & words
         if not filed and not self._short:
             return []
-        numbers = {number for word in filed for number in self._by_word[word]}
-        candidates = (self._entries[number] for number in sorted(numbers.union(self._short)))
-        return [entry for needle, entry in candidates if needle in text]
+        candidates = {needle for word in filed for needle in self._by_word[word]}
+        candidates |= self._short_candidates(text)
+        found = [pair for needle in candidates if needle in text for pair in self._entries[needle]]
+        return [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
+
+    def _short_candidates(self, text: bytes) -> set[bytes]:
+        if len(self._short) <= len(text) * len(self._short_sizes):
+            return self._short
+        sizes = self._short_sizes
+        return self._short & {text[at : at + size] for size in sizes for at in range(len(text) + 1)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +91,9 @@ class _Placeholder:
 
 
 class PlaceholderFinder:
-    def __init__(self, issued: Mapping[str | None, Mapping[str, str]], with_jobs: Collection[str] = ()) -> None:
+    def __init__(
+        self, issued: Mapping[str | None, Mapping[str, str]], with_jobs: Collection[str] = ()
+    ) -> None:
         """`issued` holds each client's placeholders, by secret. `with_jobs` names the clients with jobs."""
         known = [
             _Placeholder(client, secret, text, of_jobs=client in with_jobs)

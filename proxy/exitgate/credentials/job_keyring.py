@@ -5,7 +5,7 @@ masked in that job's replies and redacted from that job's records.
 """
 
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 from weakref import ref
 
@@ -17,7 +17,7 @@ from exitgate.credentials.placeholders import for_job, placeholders_for
 from exitgate.credentials.sources import Secret, SourceError, leases, noun
 from exitgate.policy.jobs import JOB_PARAM, Params, fill, names_in
 from exitgate.policy.model import Policy
-from exitgate.policy.secrets import GitHubAppSource, JobSource, SecretSpec
+from exitgate.policy.secrets import GitHubAppSource, JobSource
 
 if TYPE_CHECKING:
     from exitgate.credentials.sources.lease import Lease
@@ -83,7 +83,7 @@ class JobKeyring(Keyring):
             wanted = {self._narrowed(name) for name in shared.per_job}
             self._minted = {source: lease for source, lease in earlier._minted.items() if source in wanted}
         for name, secret in given.items():
-            self._keep(name, secret)
+            self._values_of(name).add(secret)
 
     async def values(self, names: Collection[str]) -> Mapping[str, Secret]:
         own = self._shared.per_job.intersection(names)
@@ -97,9 +97,11 @@ class JobKeyring(Keyring):
     def remember(self, name: str, secret: Secret) -> None:
         self._shared.remember(name, secret)
 
-    def masker(self, specs: Sequence[SecretSpec]) -> Masker:
+    def masker(self, names: frozenset[str]) -> Masker:
         """All of the job's own values are masked, since a reload may have renamed a secret."""
-        return self._shared.masker(specs).plus([own.history() for own in self._own.values()])
+        for name in self._shared.per_job & names:
+            self._values_of(name)  # A token may be minted while the reply is still open.
+        return Masker([own.history() for own in self._own.values()], self._shared.masker(names))
 
     def find_all(self, data: bytes) -> list[tuple[int, int, str]]:
         found = self._shared.find_all(data)
@@ -112,7 +114,9 @@ class JobKeyring(Keyring):
 
     def _given_value(self, name: str) -> Secret:
         if name not in self._given:
-            raise refusals.unavailable(name, "this job started before the policy asked for it. Start a new one")
+            raise refusals.unavailable(
+                name, "this job started before the policy asked for it. Start a new one"
+            )
         return self._given[name]
 
     def _narrowed(self, name: str) -> GitHubAppSource | None:
@@ -144,13 +148,13 @@ class JobKeyring(Keyring):
         except SourceError as problem:
             raise refusals.unavailable(name, f"its {noun(self.specs[name].source)} {problem}") from None
         for secret in (*leased.keys, token):
-            self._keep(name, secret)
+            self._values_of(name).add(secret)
         return token
 
-    def _keep(self, name: str, secret: Secret) -> None:
+    def _values_of(self, name: str) -> _OwnValues:
         if name not in self._own:
             self._own[name] = _OwnValues(in_hex=name in self.specs and self.specs[name].signing is not None)
-        self._own[name].add(secret)
+        return self._own[name]
 
 
 def job_keyring(
@@ -163,7 +167,9 @@ def job_keyring(
     earlier: Keyring | None,
 ) -> Keyring:
     """`params` include the job's id. `earlier` is the same job's keyring under the policy before."""
-    return JobKeyring(shared, key, client, params, given, earlier if isinstance(earlier, JobKeyring) else None)
+    return JobKeyring(
+        shared, key, client, params, given, earlier if isinstance(earlier, JobKeyring) else None
+    )
 
 
 def needed_secrets(policy: Policy, client: str) -> frozenset[str]:

@@ -41,7 +41,7 @@ class Keyring(Placeholders):
         self._histories: dict[str, ValueHistory] = {name: ValueHistory() for name in specs}
         self._histories |= earlier._histories_for(specs) if earlier else {}
         self._taken: dict[str, LeasedValues] = {}
-        self._maskers: dict[tuple[str, ...], Masker] = {}
+        self._maskers: dict[frozenset[str], Masker] = {}
         self._forms: SubstringIndex[tuple[str, Form]] | None = None
         self._all_placeholders = "\n".join(text for own in issued.values() for text in own.values())
 
@@ -138,10 +138,9 @@ class Keyring(Placeholders):
             self._histories[name].add(secret)
             self._forms = None
 
-    def masker(self, specs: Sequence[SecretSpec]) -> Masker:
-        names = tuple(spec.name for spec in specs)
+    def masker(self, names: frozenset[str]) -> Masker:
         if names not in self._maskers:
-            self._maskers[names] = Masker([self._histories[name] for name in dict.fromkeys(names)])
+            self._maskers[names] = Masker([self._histories[name] for name in names])
         return self._maskers[names]
 
     def redact(self, text: str, mark: Callable[[str], str] = "{{{}}}".format) -> str:

@@ -41,7 +41,7 @@ def facts(policy: Policy, outcome: DryRunResult) -> ExplanationJson:
             for field, name in capture.secrets.items()
             if capture.refresh_token in decision.secrets and name in policy.secrets
         },
-        "masked": [spec.name for spec in decision.guarded],
+        "masked": sorted(decision.masked),
         "other_credentials": not decision.guarded or decision.other_credentials,
         "budgets": [
             {"service": s.name, "rate": s.rate and str(s.rate), "max_upload": s.max_upload}

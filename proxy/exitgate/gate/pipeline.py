@@ -326,6 +326,9 @@ class Gate:
         if self._jobs:
             await self._jobs.store.close()
 
+    def clients_under_way(self) -> set[str | None]:
+        return {attempt.client for attempt in self._live}
+
     def judge_again(self, clients: Container[str | None] | None = None) -> None:
         """Ends what is under way, of these clients or of all, and is no longer allowed.
 

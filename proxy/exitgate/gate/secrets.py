@@ -55,8 +55,8 @@ class InjectionPlan:
 
     def filter(self, keyring: Keyring, sent: Fields) -> ResponseFilter:
         """`sent` is the head as the client sent it."""
-        if guarded := self._decision.guarded:
-            return MaskingFilter(keyring.masker(guarded), sent, drops_cookies=self._head.drops_cookies)
+        if masked := self._decision.masked:
+            return MaskingFilter(keyring.masker(masked), sent, drops_cookies=self._head.drops_cookies)
         return ResponseFilter()
 
 

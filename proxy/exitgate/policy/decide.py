@@ -20,6 +20,7 @@ from exitgate.policy.operations import Operation, ProtocolName
 from exitgate.policy.request import PolicyRequest
 from exitgate.policy.rules import Rule
 from exitgate.policy.secrets import Injection, SecretSpec
+from exitgate.policy.shared_hosts import HostSecrets, SharedHost
 from exitgate.reasons import Reason
 
 __all__ = ["Decision", "PolicyRequest", "decide", "is_tcp"]
@@ -57,8 +58,10 @@ class Decision:
     """The secrets that may go on this very request."""
     inject: tuple[Injection, ...] = ()
     """The headers to set if the client sends none. Of two for one header, the more specific service's."""
+    masked: frozenset[str] = frozenset()
+    """The secrets that this host may know, of every client. They are masked in replies."""
     guarded: tuple[SecretSpec, ...] = ()
-    """The secrets that this host may know: they are masked in replies, and other credentials are refused."""
+    """Other credentials are refused in the places of these. Other clients' secrets count only in the head."""
     guarded_headers: tuple[str, ...] = ()
     """The headers that this host's services inject, which are checked for other credentials too."""
     other_credentials: bool = False
@@ -103,10 +106,28 @@ def decide(policy: Policy, request: PolicyRequest) -> Decision:
         return Decision("deny", Reason.UNKNOWN_CLIENT)
 
     named = policy.bindings(request.target.host)
+    host = SharedHost.of(policy, named)
+    if client and request.target.scheme != "tcp" and request.method != "WS":
+        # Most services of other clients have a say only in whether report-only may waive a denial.
+        fewer = host.bearing_on(client)
+        if len(fewer) < len(named):
+            decision = _decide_among(fewer, policy, request, client, host)
+            if decision.verdict != "deny":
+                return decision
+    return _decide_among(named, policy, request, client, host)
+
+
+def _decide_among(
+    named: list[HostBinding], policy: Policy, request: PolicyRequest, client: Client | None, host: SharedHost
+) -> Decision:
     own = [binding for binding in named if client is None or binding.service.name in client.services]
     usable = [binding for binding in own if not binding.service.expired(request.time)]
     matches = Matches(request.target, RequestReadings(request, named), named, usable)
-    decision = _decision(policy, client, matches, _apply_table(matches))
+    # On a port that no service lists, which report-only may reach, the host may know any secret of its name.
+    known = host.secrets(request.target if matches.granting else None)
+    decision = _decision(
+        policy, matches, _apply_table(matches), known, _guarded(policy, client, matches, known)
+    )
     if len(usable) == len(named):
         return decision
 
@@ -163,14 +184,16 @@ def _carrier(matches: Matches) -> HostBinding | None:
     return None
 
 
-def _decision(policy: Policy, client: Client | None, matches: Matches, row: _TableRow) -> Decision:
+def _decision(
+    policy: Policy, matches: Matches, row: _TableRow, known: HostSecrets, guarded: tuple[SecretSpec, ...]
+) -> Decision:
     """Adds to the verdict what the gate needs to carry it out."""
     secrets, inject = _secrets_to_send(matches, row.carrier)
     refresh_tokens = {name for name in secrets if policy.secrets[name].is_refresh_token}
     if refresh_tokens:  # Uncaptured, one could buy tokens that the gate does not know.
         secrets -= refresh_tokens - {capture.refresh_token for capture in matches.captures}
         inject = tuple(injection for injection in inject if secrets.issuperset(injection.secrets))
-    guarded, guarded_headers, other_credentials = _secrets_to_guard(policy, client, matches)
+    accepting = (_accepts_other_credentials(service, matches.readings) for service in known.services)
     services = [binding.service for binding in matches.on_target]
     model_rule = matches.readings.model_rule_for_websocket(matches.on_target)
     return Decision(
@@ -181,9 +204,10 @@ def _decision(policy: Policy, client: Client | None, matches: Matches, row: _Tab
         route=_route(matches, row),
         secrets=secrets,
         inject=inject,
+        masked=known.names,
         guarded=guarded,
-        guarded_headers=guarded_headers,
-        other_credentials=other_credentials,
+        guarded_headers=known.injected_headers,
+        other_credentials=bool(known.services) and all(accepting),
         limited_services=tuple(
             service for service in services if service.rate or service.max_upload is not None
         ),
@@ -226,23 +250,16 @@ def _secrets_to_send(
     return frozenset(secrets), tuple(inject.values())
 
 
-def _secrets_to_guard(
-    policy: Policy, client: Client | None, matches: Matches
-) -> tuple[tuple[SecretSpec, ...], tuple[str, ...], bool]:
-    """A decision's `guarded`, `guarded_headers` and `other_credentials`."""
-    # On a port that no service lists, which report-only may reach, the host may know any secret of its name.
-    bindings = matches.on_target if matches.granting else matches.named
-    services = [binding.service for binding in bindings if binding.service.secrets]
-    if not services:
-        return (), (), False
-    names = {name for service in services for name in service.secrets}
+def _guarded(
+    policy: Policy, client: Client | None, matches: Matches, known: HostSecrets
+) -> tuple[SecretSpec, ...]:
+    """Another client's secret is no reason to hold this one's bodies and messages."""
+    if not known.names:
+        return ()
+    services = [binding.service for binding in (matches.on_target if matches.granting else matches.named)]
     own = {name for each in services if not client or each.name in client.services for name in each.secrets}
-    # Another client's secret is no reason to hold this one's bodies and messages.
-    specs = (policy.secrets[name] for name in sorted(names))
-    guarded = tuple(spec if spec.name in own else spec.in_head_only for spec in specs)
-    headers = tuple(injection.header for service in services for injection in service.inject)
-    other_credentials = all(_accepts_other_credentials(service, matches.readings) for service in services)
-    return guarded, headers, other_credentials
+    others = [spec for spec in known.in_head if spec.name not in own]
+    return (*(policy.secrets[name] for name in sorted(own)), *others)
 
 
 def _accepts_other_credentials(service: Service, readings: RequestReadings) -> bool:

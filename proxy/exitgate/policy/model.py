@@ -174,6 +174,8 @@ class Policy:
 
     uses_store: bool = False
     """Some client has `jobs` or a `budget`."""
+    shared_hosts: dict[tuple[HostBinding, ...], object] = field(default_factory=dict, init=False, repr=False)
+    """Where `SharedHost` keeps what it has worked out."""
 
     def bindings(self, host: Host) -> list[HostBinding]:
         """Those that match the name on any port or scheme: the most specific first, and then by name."""

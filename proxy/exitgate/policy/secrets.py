@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -192,7 +191,7 @@ REDIRECTING_HEADERS = frozenset(
 DEFAULT_PLACES = frozenset(SecretLocation("header", name) for name in CREDENTIAL_HEADERS)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SecretSpec:
     name: str
     source: SecretSource
@@ -212,7 +211,6 @@ class SecretSpec:
     is_refresh_token: bool = False
     """It goes only on requests whose replies are captured."""
 
-    @cached_property
     def in_head_only(self) -> "SecretSpec":
         """Without its places in bodies and messages."""
         return replace(self, places=frozenset(p for p in self.places if p.kind not in ("body", "message")))

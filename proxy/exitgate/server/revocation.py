@@ -38,15 +38,17 @@ class Revocations:
         self._expired = bisect_right(self._expiries, time.time())
         tokens = {name: client.token for name, client in policy.clients.items()}
         self._files = {name: token.path for name, token in tokens.items() if isinstance(token, FileSource)}
-        self._last_look = fingerprint(list(self._files.values()))
+        self._last_look: dict[str, object] = {}
         self._just_changed: set[str] = set()
 
     def _clients_with_new_tokens(self) -> set[str]:
         """Each is named twice, since a file's size and times can stay the same across a quick rewrite."""
-        look = fingerprint(list(self._files.values()))
-        changed = {
-            name for name, old, new in zip(self._files, self._last_look, look, strict=True) if old != new
-        }
+        # A new request reads its token's file, so only those under way need watching.
+        names = list(self._files.keys() & self._gate.clients_under_way()) if self._files else []
+        look: dict[str, object] = dict(
+            zip(names, fingerprint([self._files[name] for name in names]), strict=True)
+        )
+        changed = {name for name, new in look.items() if (name, new) not in self._last_look.items()}
         named = changed | self._just_changed
         self._last_look, self._just_changed = look, changed
         return named

@@ -7,11 +7,14 @@ only what might begin a secret, the timing of an echo would spell the secret out
 
 from collections.abc import Iterable, Sequence
 
+from exitgate.credentials.finder import SubstringIndex
 from exitgate.credentials.mask.forms import Form, Span, forms_of, hex_form, longest_form
 from exitgate.credentials.sources import MAX_BYTES, Secret
 from exitgate.http.codings import Undecodable
 
 REMEMBERED_VALUES = 32
+_FEW_SECRETS = 16
+"""Up to here, a search for each is quicker than an index."""
 _USUAL_BYTES = 512
 _USUAL_LINE = 128
 _CONTROLS_TO_ZERO = bytes(byte >= 0x20 and byte != 0x7F for byte in range(256))
@@ -38,11 +41,12 @@ class ValueHistory:
 
 
 class Masker:
-    def __init__(self, histories: Sequence[ValueHistory]) -> None:
+    def __init__(self, histories: Sequence[ValueHistory], base: "Masker | None" = None) -> None:
+        """It also masks all that `base` does."""
         self._histories = histories
-
-    def plus(self, histories: Sequence[ValueHistory]) -> "Masker":
-        return Masker([*self._histories, *histories])
+        self._base = base
+        self._indexed: list[tuple[Form, ...]] = []
+        self._index: SubstringIndex[Form] | None = None
 
     def mask(self, data: bytes) -> tuple[bytes, int]:
         """The data with `*` over every secret, and the number of places. Places that overlap are one."""
@@ -56,17 +60,24 @@ class Masker:
         return MaskStream(self)
 
     def spans(self, data: bytes) -> list[Span]:
-        return [
-            span
-            for history in self._histories
-            for form in history.forms
-            if form.anchor in data
-            for span in form.spans(data)
-        ]
+        spans = [span for form in self._anchored_in(data) for span in form.spans(data)]
+        return spans + self._base.spans(data) if self._base else spans
+
+    def _anchored_in(self, data: bytes) -> list[Form]:
+        current = [history.forms for history in self._histories]
+        if len(current) <= _FEW_SECRETS:
+            return [form for forms in current for form in forms if form.anchor in data]
+        if self._index is None or current != self._indexed:
+            self._index = SubstringIndex((form.anchor, form) for forms in current for form in forms)
+            self._indexed = current
+        return self._index.within(data)
+
+    def _hold(self) -> int:
+        return max([self._base._hold() if self._base else 0, *[history.hold for history in self._histories]])
 
     def held(self, data: bytes) -> int:
         """The length of the final run of printable bytes, up to the bound."""
-        bound = max((history.hold for history in self._histories), default=0)
+        bound = self._hold()
         run = _printable_run(data, min(bound, _USUAL_LINE))
         return run if run < _USUAL_LINE else _printable_run(data, bound)
 
