@@ -164,7 +164,7 @@ def facts_of(policy, request):
         "rules": [(rule.kind, rule.text, rule.line) for rule in decision.rules],
         "route": (decision.route.connect_to, list(map(str, decision.route.private))),
         "secrets": sorted(decision.secrets),
-        "guarded": [spec.name for spec in decision.guarded],
+        "guarded": sorted(decision.masked),
         "inject": [(injection.header, injection.template) for injection in decision.inject],
         "guarded_headers": decision.guarded_headers,
         "other_credentials": decision.other_credentials,

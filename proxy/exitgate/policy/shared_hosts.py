@@ -56,8 +56,8 @@ class SharedHost:
             names = frozenset(name for service in services for name in service.secrets)
             specs = (self._specs[name].in_head_only() for name in sorted(names))
             ways = {(spec.places, spec.signing is not None): spec for spec in specs}
-            headers = dict.fromkeys(each.header for service in services for each in service.inject)
-            self._secrets[key] = HostSecrets(services, names, list(ways.values()), tuple(headers))
+            headers = tuple(each.header for service in services for each in service.inject)
+            self._secrets[key] = HostSecrets(services, names, list(ways.values()), headers)
         return self._secrets[key]
 
 
