@@ -98,7 +98,7 @@ class Gate:
             destination = await self._resolve(attempt, target, decision.route)
             body = await plan.body_to_fill(flow)
             if attempt.refresh:
-                attempt.refresh.count(self._refreshes[attempt.refresh.path, attempt.client])
+                attempt.refresh.count(self._refreshes[attempt.refresh.path, attempt.sender])
                 await attempt.refresh.lock(self._settings.source.may_replace)
             values = await attempt.snapshot.keyring.values(plan.names)
             if attempt.snapshot is self._in_force(attempt):
@@ -325,6 +325,9 @@ class Gate:
     async def close(self) -> None:
         if self._jobs:
             await self._jobs.store.close()
+
+    def clients_under_way(self) -> set[str | None]:
+        return {attempt.client for attempt in self._live}
 
     def judge_again(self, clients: Container[str | None] | None = None) -> None:
         """Ends what is under way, of these clients or of all, and is no longer allowed.
