@@ -18,7 +18,7 @@ from exitgate.jobs.live import LiveJob, LiveJobs
 from exitgate.jobs.manager import spell_time
 from exitgate.jobs.meter import Meter
 from exitgate.jobs.store.background import BackgroundStore
-from exitgate.jobs.store.sqlite import SqliteStore
+from exitgate.jobs.store.opening import open_store
 from exitgate.policy.jobs import JOB_PARAM, Params
 from exitgate.policy.model import Policy
 from exitgate.reasons import Reason, Refusal
@@ -44,7 +44,7 @@ class JobView(NamedTuple):
 class GateJobs:
     def __init__(self, settings: GateSettings) -> None:
         self._settings = settings
-        self.store = BackgroundStore(SqliteStore(settings.state.store_path))
+        self.store = BackgroundStore(open_store(settings.state))
         self.live = LiveJobs(self.store, settings.placeholder_key, settings.audit)
 
     def login(self, proxy_login: bytes) -> JobLogin | None:

@@ -9,8 +9,12 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from exitgate.errors import UserError
 from exitgate.policy.jobs import Params
 
+MAX_LABELS = 32
+_LABEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,62}")
+_LABEL_CHARS = 256
 ID = "[0-9a-f]{16}"
 _TOKEN = re.compile(rf"(exitgate_job_({ID})[0-9a-f]{{32}})([0-9a-f]{{16}})".encode())
 
@@ -49,3 +53,16 @@ def _signature(key: bytes, client: str, body: bytes) -> bytes:
         .hex()
         .encode()
     )
+
+
+def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LABELS:
+        raise UserError(f"A job has at most {MAX_LABELS} labels.")
+    for name, value in labels.items():
+        if not (isinstance(name, str) and _LABEL_NAME.fullmatch(name)):
+            raise UserError(
+                "A label's name is 1 to 63 letters, digits and . _ / -, starting with a letter or digit."
+            )
+        if not (isinstance(value, str) and len(value) <= _LABEL_CHARS and value.isprintable()):
+            raise UserError(f"The label {name} must be printable text of at most {_LABEL_CHARS} characters.")
+    return dict(labels)

@@ -11,17 +11,13 @@ from exitgate.credentials import sources
 from exitgate.credentials.job_keyring import job_placeholders, needed_secrets
 from exitgate.errors import UserError
 from exitgate.jobs.budgets import budgets_of, counter_of
-from exitgate.jobs.job import ID, Job, new_id, new_token
+from exitgate.jobs.job import ID, Job, check_labels, new_id, new_token
 from exitgate.jobs.sealing import Sealer
 from exitgate.jobs.store import Store
 from exitgate.policy.jobs import MAX_TTL, JobSettings, check_params
 from exitgate.policy.model import Policy
 from exitgate.policy.quantities import parse_duration
 from exitgate.policy.wording import quote
-
-MAX_LABELS = 32
-_LABEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,62}")
-_LABEL_CHARS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,19 +90,6 @@ class JobManager:
 
 def spell_time(seconds: float) -> str:
     return timestamp(datetime.fromtimestamp(seconds, UTC))
-
-
-def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
-    if len(labels) > MAX_LABELS:
-        raise UserError(f"A job has at most {MAX_LABELS} labels.")
-    for name, value in labels.items():
-        if not (isinstance(name, str) and _LABEL_NAME.fullmatch(name)):
-            raise UserError(
-                "A label's name is 1 to 63 letters, digits and . _ / -, starting with a letter or digit."
-            )
-        if not (isinstance(value, str) and len(value) <= _LABEL_CHARS and value.isprintable()):
-            raise UserError(f"The label {name} must be printable text of at most {_LABEL_CHARS} characters.")
-    return dict(labels)
 
 
 def _settings_of(policy: Policy, client: str) -> JobSettings:

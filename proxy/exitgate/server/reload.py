@@ -18,23 +18,10 @@ from exitgate.credentials.keyring import Keyring
 from exitgate.errors import UserError
 from exitgate.gate.pipeline import Gate
 from exitgate.gate.settings import GateSettings, Snapshot, warn_of_flaws
+from exitgate.policy.fingerprint import Fingerprint, fingerprint
 from exitgate.policy.loader import PolicyError
 from exitgate.policy.model import Policy
 from exitgate.terminal import escape_terminal, warn
-
-type Fingerprint = tuple[tuple[int, ...] | None, ...]
-
-
-def fingerprint(files: Sequence[Path]) -> Fingerprint:
-    return tuple(map(_identity, files))
-
-
-def _identity(file: Path) -> tuple[int, ...] | None:
-    try:
-        found = file.stat()
-    except OSError:
-        return None
-    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def changed_since(files: Sequence[Path], nanoseconds: int) -> bool:
