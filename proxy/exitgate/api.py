@@ -294,10 +294,19 @@ def client_variables(
     policy: Policy, placeholder_key: bytes, proxy: str, ca: str, client: str | None, token: str | None = None
 ) -> dict[str, str]:
     """The proxy variables, the CA variables and the placeholders, for a program that uses `serve`."""
-    check_client(policy, client)
+    check_plain_client(policy, client)
     if client and "@" not in proxy:
         proxy = proxy.replace("://", f"://{client}:{quote(token, safe='') if token else TOKEN_VARIABLE}@", 1)
     return gate_variables(proxy, ca, placeholders_for(policy, placeholder_key, client))
+
+
+def check_plain_client(policy: Policy, client: str | None) -> None:
+    check_client(policy, client)
+    if client and policy.clients[client].jobs:
+        raise UserError(
+            f"The client {client} has `jobs`, and each job has its own token and placeholders. "
+            f"Get them from `exitgate jobs start --client {client}`, or from exitgate.Jobs."
+        )
 
 
 def _existing_placeholder_key(directory: Path) -> bytes | None:

@@ -17,6 +17,7 @@ COMMANDS = (
     "addon",
     "relay",
     "env",
+    "jobs",
     "init",
     "allow",
     "doctor",
@@ -29,7 +30,7 @@ COMMANDS = (
     "audit",
     "completion",
 )
-_PRINT_HOSTILE_TEXT = ("allow", "learn", "replay", "approvals", "audit")
+_PRINT_HOSTILE_TEXT = ("allow", "learn", "replay", "jobs", "approvals", "audit")
 
 
 class Commands(LazyGroup):

@@ -7,8 +7,8 @@ nothing is sent unlogged, and the record says what became of the request.
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Container
-from contextlib import suppress
+from collections.abc import AsyncIterator, Container
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -308,6 +308,23 @@ class Gate:
             self._jobs = GateJobs(self._settings)
         self.snapshot = snapshot
         self.judge_again()
+
+    @asynccontextmanager
+    async def stored_run_job(self) -> AsyncIterator[None]:
+        """For `exitgate run`: logs its job before any request, and ends it while the log is still open.
+
+        If the store fails, the first request logs the job, and the launcher revokes it.
+        """
+        jobs = self._jobs
+        login = jobs.login(b"") if jobs else None
+        assert jobs and login
+        with suppress(Refusal):
+            await jobs.look_up(login)
+            jobs.log(self.snapshot, jobs.job(self.snapshot.policy, login))
+        yield
+        with suppress(Refusal):
+            await jobs.store.call("revoke", partial(jobs.store.store.revoke, login.id))
+            await jobs.live.watch()
 
     async def watch_jobs(self) -> None:
         """Looks at the store, and ends what is under way of the jobs that have ended."""

@@ -5,14 +5,15 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from exitgate import __version__, faults
-from exitgate.audit.records import StartRecord
+from exitgate.audit.records import JobRecord, StartRecord, timestamp
 from exitgate.engine.proxy import ProxyServer
 from exitgate.gate.approving import Approver
 from exitgate.gate.pipeline import Gate
-from exitgate.gate.settings import GateSettings
+from exitgate.gate.settings import GateSettings, RunJob
 from exitgate.network.authority import CertificateAuthority
 from exitgate.network.listen import GateSockets, describe
 from exitgate.network.resolver import Resolver
@@ -49,8 +50,12 @@ async def serving(
     server, reloader = ProxyServer(gate, settings.limits, sockets), Reloader(settings, gate, approver.grants)
     async with AsyncExitStack() as ending:
         ending.enter_context(sealed_chain(settings.audit, settings.state, _start_record(settings, sockets)))
-        await ending.enter_async_context(approver.listening())
         ending.push_async_callback(gate.close)
+        if settings.job and settings.job.token:
+            await ending.enter_async_context(gate.stored_run_job())
+        elif settings.job:
+            settings.audit.write_or_queue("job", _plain_run_record(settings, settings.job))
+        await ending.enter_async_context(approver.listening())
         ending.push_async_callback(server.stop, grace=0)
         ending.enter_context(every(reload.POLL_SECONDS, reloader.poll))
         # Apart from reloading, which may wait for a slow disk.
@@ -81,6 +86,18 @@ def _start_record(settings: GateSettings, sockets: GateSockets) -> StartRecord:
     if sockets.published:
         record["published"] = list(sockets.published)
     return record
+
+
+def _plain_run_record(settings: GateSettings, job: RunJob) -> JobRecord:
+    redact = settings.keyring.redact
+    return {
+        "job": job.id,
+        "client": settings.client,
+        "params": {},
+        "labels": {redact(name): redact(value) for name, value in job.labels.items()},
+        "started": timestamp(datetime.now(UTC)),
+        "expires": None,
+    }
 
 
 def _report(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
