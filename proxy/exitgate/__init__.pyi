@@ -9,6 +9,9 @@ from exitgate.api import serve as serve
 from exitgate.audit.requests import LoggedRequest as LoggedRequest
 from exitgate.errors import StartError as StartError
 from exitgate.errors import UserError as UserError
+from exitgate.job_api import Jobs as Jobs
+from exitgate.job_api import JobStatus as JobStatus
+from exitgate.job_api import StartedJob as StartedJob
 from exitgate.policy.loader import PolicyError as PolicyError
 from exitgate.process import CompletedRun as CompletedRun
 from exitgate.process import run as run

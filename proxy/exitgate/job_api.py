@@ -1,9 +1,167 @@
-"""`exitgate.Jobs`, on which `exitgate jobs` is built."""
+"""`exitgate.Jobs`, on which `exitgate jobs` is built. It reads none of the policy's secrets."""
 
-from typing import Any
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol, Self, runtime_checkable
 
-from exitgate.jobs.manager import NewJob, spell_time
-from exitgate.sandbox.environment import gate_variables
+from exitgate.errors import UserError
+from exitgate.jobs.manager import JobManager, NewJob, spell_time
+from exitgate.jobs.store.opening import open_store
+from exitgate.network.trust import ensure_ca
+from exitgate.policy.agent import find_profile
+from exitgate.policy.fingerprint import Fingerprint, fingerprint
+from exitgate.policy.loader import PolicyText, dump_policy, load_policy
+from exitgate.policy.loader.files import expand
+from exitgate.policy.model import Policy
+from exitgate.sandbox.environment import DEFAULT_PROXY, gate_variables, job_variables, parse_proxy_url
+from exitgate.server import options
+from exitgate.state import State, default_directory
+
+type _StrPath = str | os.PathLike[str]
+
+
+@runtime_checkable
+class _LoadedPolicy(Protocol):
+    origin: Path | PolicyText | None
+    agent: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class StartedJob:
+    """What `Jobs.start` gives. At the end of a `with` block, the job is revoked."""
+
+    id: str
+    expires: str
+    env: dict[str, str] = field(repr=False)
+    """It holds the job's token, which cannot be had again."""
+    _revoke: Callable[[str], bool] = field(repr=False, compare=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._revoke(self.id)
+
+
+@dataclass(frozen=True, slots=True)
+class JobStatus:
+    """A live job, with the fields of `exitgate jobs list --json`."""
+
+    id: str
+    client: str
+    params: dict[str, str]
+    labels: dict[str, str]
+    started: str
+    expires: str
+    budget: dict[str, dict[str, int]] | None = None
+    """`limit` and `spent`, for each line of the job's budget. None with no budget, or no policy."""
+
+
+class Jobs:
+    """The jobs of a state directory. Any thread may use it.
+
+    Only `start` needs the policy, so that a job can be found and revoked while that is broken.
+    """
+
+    def __init__(
+        self,
+        policy: _LoadedPolicy | _StrPath | Mapping[str, Any] | None = None,
+        *,
+        state: _StrPath | None = None,
+    ) -> None:
+        self._policy = None if policy is None else _FollowedPolicy(policy)
+        self._directory = expand(Path(state or default_directory())).absolute()
+
+    def start(
+        self,
+        client: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        ttl: str | float | None = None,
+        labels: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        proxy: str = DEFAULT_PROXY,
+        ca: _StrPath | None = None,
+    ) -> StartedJob:
+        """As `exitgate jobs start`. `proxy` and `ca` say where the job finds the gate and its certificate."""
+        if self._policy is None:
+            raise UserError("Starting a job takes a policy.")
+        url = options.parsed("--proxy", proxy, parse_proxy_url)
+        if "@" in url:
+            raise options.invalid("--proxy", "leave out the name and token, since the job gets its own.")
+        policy = self._policy.current()
+        ca_path = self._own_ca if ca is None else os.fspath(ca)
+        new = self._manager.start(
+            policy, client, params=params or {}, ttl=ttl, labels=labels or {}, secrets=secrets or {}
+        )
+        return StartedJob(**started(new, url, ca_path), _revoke=self.revoke)
+
+    def list(self) -> list[JobStatus]:
+        """The live jobs, the oldest first."""
+        jobs = self._manager.jobs() if self._has_store() else []
+        policy = self._policy_if_sound() if jobs else None
+        return [JobStatus(**self._manager.describe(policy, job)) for job in jobs]
+
+    def get(self, job_id: str) -> JobStatus | None:
+        """None if no such job lives."""
+        job = self._manager.job(job_id) if self._has_store() else None
+        return JobStatus(**self._manager.describe(self._policy_if_sound(), job)) if job else None
+
+    def revoke(self, job_id: str) -> bool:
+        """False if no such job lives."""
+        return self._has_store() and self._manager.revoke(job_id)
+
+    def _has_store(self) -> bool:
+        return State(self._directory).store_path.exists()
+
+    def _policy_if_sound(self) -> Policy | None:
+        with suppress(UserError):
+            return self._policy.current() if self._policy else None
+        return None
+
+    @cached_property
+    def _manager(self) -> JobManager:
+        state = State.open(self._directory)
+        store = open_store(state)
+        weakref.finalize(self, store.close)
+        return JobManager(store, state.placeholder_key())
+
+    @cached_property
+    def _own_ca(self) -> str:
+        state = State.open(self._directory)
+        ensure_ca(state)
+        return str(state.ca_path)
+
+
+class _FollowedPolicy:
+    """Loaded on first need, and again when one of its files has changed."""
+
+    def __init__(self, policy: _LoadedPolicy | _StrPath | Mapping[str, Any]) -> None:
+        self._agent = None
+        if isinstance(policy, _LoadedPolicy):
+            self._origin, self._agent = policy.origin, policy.agent
+        elif isinstance(policy, Mapping):
+            self._origin = dump_policy(policy)
+        else:
+            self._origin = expand(Path(policy)).absolute()
+        self._lock = threading.Lock()
+        self._policy: Policy | None = None
+        self._seen: Fingerprint = ()
+
+    def current(self) -> Policy:
+        with self._lock:
+            # Taken before loading, so that a change during the loading is noticed next time.
+            seen = fingerprint(self._policy.files if self._policy else ())
+            if self._policy is None or seen != self._seen:
+                profile = find_profile(self._agent) if self._agent else None
+                self._policy, self._seen = load_policy(self._origin, profile=profile), seen
+            return self._policy
 
 
 def started(new: NewJob, proxy: str, ca: str) -> dict[str, Any]:
@@ -12,5 +170,5 @@ def started(new: NewJob, proxy: str, ca: str) -> dict[str, Any]:
     return {
         "id": new.job.id,
         "expires": spell_time(new.job.expires),
-        "env": gate_variables(url, ca, new.placeholders),
+        "env": job_variables(new.job.id, new.job.params) | gate_variables(url, ca, new.placeholders),
     }

@@ -31,7 +31,7 @@ from exitgate.policy.loader.files import expand
 from exitgate.policy.sandbox import PublishedPort, is_pattern
 from exitgate.sandbox.mounts.paths import working_directory
 from exitgate.sandbox.mounts.programs import drop_workdir_from_sys_path
-from exitgate.sandbox.spec import GRACE_SECONDS, RunSpec, SandboxSpec
+from exitgate.sandbox.spec import GRACE_SECONDS, JobSpec, RunSpec, SandboxSpec
 from exitgate.server import options
 from exitgate.state import default_directory
 from exitgate.streams import open_closed_streams
@@ -67,10 +67,18 @@ class CompletedRun[T](subprocess.CompletedProcess[T]):
     """What `run` returns. `requests` has this run's requests from the audit log, oldest first."""
 
     def __init__(
-        self, args: Any, returncode: int, stdout: T | None, stderr: T | None, requests: list[LoggedRequest]
+        self,
+        args: Any,
+        returncode: int,
+        stdout: T | None,
+        stderr: T | None,
+        requests: list[LoggedRequest],
+        job: str,
     ) -> None:
         super().__init__(args, returncode, stdout, stderr)
         self.requests = requests
+        self.job = job
+        """The id that the run has in the log."""
 
 
 def run(
@@ -84,6 +92,10 @@ def run(
     audit: _PathArgument | None = None,
     audit_rotate_size: int | str = DEFAULT_BYTES,
     client: str | None = None,
+    params: Mapping[str, str] | None = None,
+    ttl: str | float | None = None,
+    labels: Mapping[str, str] | None = None,
+    secrets: Mapping[str, str] | None = None,
     report_only: bool = False,
     env: Mapping[str, str] | _OneOrMany[str] | None = None,
     ro: _OneOrMany[_PathArgument] = (),
@@ -149,6 +161,7 @@ def run(
         allow=_strings("--allow", allow),
         private=[_parsed("--private", ip_network, network) for network in _listed(private)],
         client=client,
+        job=JobSpec(_pairs("--param", params), ttl, _pairs("--label", labels), _pairs("--secret", secrets)),
         report_only=options.switch("--report-only", report_only),
         state=_directory("--state", default_directory() if state is None else state, base),
         audit=None if audit is None else _log_file(audit, base),
@@ -177,7 +190,7 @@ def run(
     result = child.result()
     readable = result.has_requests and result.audit.is_file()
     requests = read_requests(result.audit, chain=result.chain) if readable else []
-    done = CompletedRun(spec.sandbox.command, result.status, output, errors, requests)
+    done = CompletedRun(spec.sandbox.command, result.status, output, errors, requests, result.job)
     if check:
         done.check_returncode()
     return done
@@ -187,6 +200,7 @@ class _RunFinished(NamedTuple):
     status: int
     audit: Path
     chain: str
+    job: str
     has_requests: bool
     """Without any, there is no need to search a log that may be long."""
 
@@ -376,7 +390,7 @@ def _launch(spec: RunSpec, caller: socket.socket) -> _RunFinished | _RunFailed:
         return _RunFailed(type(error), error.args, vars(error))
     except OSError as error:
         return _RunFailed(StartError, (escape_terminal(str(error)),), {})
-    return _RunFinished(result.status, result.audit, result.chain, "request" in events)
+    return _RunFinished(result.status, result.audit, result.chain, result.job, "request" in events)
 
 
 # Keywords, checked as the command checks its flags.
@@ -405,6 +419,12 @@ def _text(value: _PathArgument) -> str:
 
 def _strings(flag: str, values: object) -> list[str]:
     return [_parsed(flag, _text, value) for value in _listed(values)]
+
+
+def _pairs(flag: str, value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping | None):
+        raise options.invalid(flag, "give a mapping of names to values.")
+    return dict(value or {})
 
 
 def _command(args: object) -> list[str]:

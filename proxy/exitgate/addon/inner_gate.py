@@ -59,9 +59,10 @@ class InnerGate(Gate):
         """Always: mitmproxy would hide the reply to a CONNECT, and a reload must not open a raw tunnel."""
         return True
 
-    def refuse_connect(self, flow: Flow) -> Response | None:
+    async def refuse_connect(self, flow: Flow) -> Response | None:
         """The reply to a client's own CONNECT, if that is not to be opened. git waits for a 407 there."""
         try:
+            await self.look_up_job(flow)
             self._identify(flow)
             normalise.connection_target(ConnectionInfo(connect=flow.request))
         except Refusal as refusal:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine
+from concurrent.futures import Future
 from functools import partial
 from typing import cast
 
@@ -174,7 +175,8 @@ class Router:
     async def http_connect(self, flow: http.HTTPFlow) -> None:
         client = self._client(flow.client_conn)
         own_flow = Flow(ConnectionInfo(), client.connect)
-        refusal = await self._ask(lambda gate: gate.refuse_connect(own_flow))
+        answer = await self._ask(lambda gate: _begin(gate.refuse_connect(own_flow)))
+        refusal = await asyncio.wrap_future(answer)
         if refusal:
             flow.response, client.connect = refusal, None
 
@@ -234,6 +236,11 @@ class Router:
         return await asyncio.wrap_future(
             self._background.call(lambda running: question(cast(InnerGate, running.gate)))
         )
+
+
+def _begin[T](work: Coroutine[None, None, T]) -> Future[T]:
+    """Runs it in this thread's loop. Another thread may wait for the result."""
+    return asyncio.run_coroutine_threadsafe(work, asyncio.get_running_loop())
 
 
 def _is_long(message: http.Message) -> bool:

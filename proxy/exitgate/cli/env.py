@@ -4,16 +4,15 @@ import json
 import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import click
 
-from exitgate.api import TOKEN_VARIABLE, client_variables, load_policy
+from exitgate.api import TOKEN_VARIABLE, check_plain_client, client_variables, load_policy
 from exitgate.cli import options
 from exitgate.cli.output import save
 from exitgate.errors import UserError
-from exitgate.gate.settings import check_client
 from exitgate.network.trust import ensure_ca
+from exitgate.sandbox.environment import DEFAULT_PROXY, parse_proxy_url
 from exitgate.state import State
 
 
@@ -37,16 +36,19 @@ def _dotenv(variables: Mapping[str, str]) -> str:
 _FORMATS: dict[str, Callable[[Mapping[str, str]], str]] = {"sh": _sh, "dotenv": _dotenv, "json": json.dumps}
 
 
-def _proxy_url(context: click.Context, parameter: click.Parameter, text: str) -> str:
-    url = text if "://" in text else f"http://{text}"
-    try:
-        parts = urlsplit(url)
-        sound = parts.scheme == "http" and parts.hostname and parts.port and parts.path in ("", "/")
-    except ValueError:
-        sound = False
-    if not sound or any(map(str.isspace, url)):
-        raise click.BadParameter("write it as http://HOST:PORT.")
-    return url
+proxy_option = options.option(
+    "--proxy",
+    default=DEFAULT_PROXY,
+    show_default=True,
+    type=parse_proxy_url,
+    metavar="URL",
+    help="Where the container finds the gate.",
+)
+ca_option = options.option(
+    "--ca",
+    metavar="PATH",
+    help="Where the container finds the gate's CA certificate.  [default: ca.pem in the state directory]",
+)
 
 
 @click.command()
@@ -59,19 +61,8 @@ def _proxy_url(context: click.Context, parameter: click.Parameter, text: str) ->
     show_default=True,
     help="How to print.",
 )
-@options.option(
-    "--proxy",
-    default="http://127.0.0.1:8080",
-    show_default=True,
-    callback=_proxy_url,
-    metavar="URL",
-    help="Where the container finds the gate.",
-)
-@options.option(
-    "--ca",
-    metavar="PATH",
-    help="Where the container finds the gate's CA certificate.  [default: ca.pem in the state directory]",
-)
+@proxy_option
+@ca_option
 @options.option(
     "--into",
     type=click.Path(file_okay=False, exists=True, path_type=Path),
@@ -95,7 +86,7 @@ def env(
     Give it the state directory that `exitgate serve` uses: the placeholders derive from a key in it.
     """
     policy = load_policy(policy_file).model
-    check_client(policy, client)
+    check_plain_client(policy, client)
     state = State.open(state_dir)
     if into:
         save(into / "ca.pem", ensure_ca(state).decode())

@@ -1,7 +1,7 @@
 """`exitgate run`: a command in a sandbox whose only way out is the gate."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
@@ -11,10 +11,11 @@ import click
 
 from exitgate.cli import options
 from exitgate.cli.gate_options import gate_options, rotate_size
+from exitgate.cli.job_options import job_options
 from exitgate.limits import Limits
 from exitgate.network.upstream_proxy import UpstreamProxy
 from exitgate.policy.sandbox import PublishedPort, is_pattern
-from exitgate.sandbox.spec import GRACE_SECONDS, RunSpec, SandboxSpec
+from exitgate.sandbox.spec import GRACE_SECONDS, JobSpec, RunSpec, SandboxSpec
 from exitgate.server.options import wait_seconds
 from exitgate.terminal import escape_terminal
 
@@ -89,6 +90,7 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
     help="How long the command may clean up after SIGTERM, SIGINT or SIGHUP.",
 )
 @options.client
+@job_options
 @options.report_only
 @options.state
 @options.audit
@@ -114,6 +116,10 @@ def run(
     home: Path | None,
     grace: float,
     client: str | None,
+    params: Mapping[str, str],
+    ttl: str | None,
+    labels: Mapping[str, str],
+    secrets: Mapping[str, str],
     report_only: bool,
     state_dir: Path,
     audit_file: Path | None,
@@ -149,6 +155,7 @@ def run(
         allow=allow,
         private=private,
         client=client,
+        job=JobSpec(params, ttl, labels, secrets),
         report_only=report_only,
         state=state_dir,
         audit=audit_file,

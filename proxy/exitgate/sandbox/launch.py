@@ -1,7 +1,7 @@
 """One run from start to end: build the sandbox, give its sockets to the gate, and run the command."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -19,6 +19,7 @@ from exitgate.policy.model import Policy, Route
 from exitgate.sandbox import environment
 from exitgate.sandbox.allow_command import allow_command
 from exitgate.sandbox.bwrap import bubblewrap
+from exitgate.sandbox.job import SandboxJob, check_job, running_job
 from exitgate.sandbox.mounts import system
 from exitgate.sandbox.mounts.env_files import warn_of_open_env_files
 from exitgate.sandbox.mounts.git.remotes import GitRemotes
@@ -48,6 +49,7 @@ class RunResult:
     audit: Path
     chain: str
     """Marks this run's records in a log that other gates may share."""
+    job: str
 
 
 def launch(
@@ -64,6 +66,7 @@ def launch(
     source = PolicySource(partial(load, spec.policy, spec.allow, Route(private=tuple(spec.private))))
     policy = source.load()
     check_client(policy, spec.client)
+    check_job(policy, spec.client, spec.job)
     sandbox = spec.sandbox.added_to(policy.sandbox)
     if policy.agent:
         from exitgate.sandbox.agent.spec import for_agent
@@ -84,7 +87,12 @@ def launch(
     )
     settings = replace(settings, allow_command=allow_command(spec, for_sandbox=True))
     settings.audit.observers.extend(observers)
-    return Launcher(policy, state, spec.state.absolute(), audit, settings).run(sandbox, cancel)
+    signals = catch_signals()  # Before the job starts, so that none keeps it from being revoked.
+    with running_job(settings, spec.job) as job:
+        settings = replace(settings, job=job.for_gate)
+        return Launcher(policy, state, spec.state.absolute(), audit, settings, job).run(
+            sandbox, signals, cancel
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,13 +103,13 @@ class Launcher:
     """The state directory as the user named it, with symbolic links unresolved."""
     audit: Path
     settings: GateSettings
+    job: SandboxJob
 
-    def run(self, spec: SandboxSpec, cancel: int | None) -> RunResult:
+    def run(self, spec: SandboxSpec, signals: int, cancel: int | None) -> RunResult:
         """Nothing of the sandbox is left, whether it returns or raises."""
-        secret_in = _secret_detector(self.settings.keyring, self.settings.client)
+        secret_in = _secret_detector(self.settings.keyring, self.job.placeholders)
         environment.check_command(spec.command, secret_in)
         requested = environment.requested(spec.env, self.policy.secrets, secret_in)
-        signals = catch_signals()
         with ExitStack() as cleanup:
             network = SandboxNetwork(self.policy, spec.publish, cleanup)
             capture = network.plan
@@ -133,7 +141,8 @@ class Launcher:
                 raise StartError("a protected file was replaced while the sandbox was built. Try again.")
             guarded = self._settings_with_reload_guard(watch, layout)
             gate = network.gate_for(sandbox, guarded)
-            gate.start()
+            # A job in the store is logged however soon its command ends.
+            gate.start(wait=self.job.for_gate.token is not None)
             cleanup.callback(gate.stop)
             prompt = ApprovalPrompt(terminal, self.settings.approvals) if terminal else None
             Supervisor(sandbox, terminal, prompt, signals, spec.grace, cancel).run()
@@ -141,7 +150,7 @@ class Launcher:
             breached = watch.breached()
         gate_error = str(gate.failure) if gate.failure else None
         status = 125 if gate_error or breached else status
-        return RunResult(status, gate_error, self.audit, self.settings.audit.chain)
+        return RunResult(status, gate_error, self.audit, self.settings.audit.chain, self.job.for_gate.id)
 
     def _settings_with_reload_guard(self, watch: MountWatcher, layout: MountLayout) -> GateSettings:
         guard = ReloadGuard(self.policy, layout, watch)
@@ -149,16 +158,15 @@ class Launcher:
         return replace(self.settings, source=replace(source, may_replace=partial(_may_replace, layout)))
 
     def _gate_variables(self, capture: ListenerPlan) -> dict[str, str]:
-        return environment.gate_variables(
-            capture.proxy_url, str(system.BUNDLE), self.settings.keyring.issued[self.settings.client]
-        )
+        variables = environment.gate_variables(capture.proxy_url, str(system.BUNDLE), self.job.placeholders)
+        return {**self.job.variables, **variables}
 
     def _resources(
         self, spec: SandboxSpec, secret_in: environment.SecretDetector, scratch: Scratch
     ) -> GateResources:
         # Whoever can change the gate's trusted roots can pose as an origin, so protect them like the policy.
         roots = [Path(name) for name in [os.environ.get("SSL_CERT_FILE")] if name]
-        redactor = Redactor(self.policy, self.settings.keyring, self.settings.client)
+        redactor = Redactor(self.policy, self.settings.keyring, self.job.placeholders)
         redacted = {path.resolve() for path in spec.redact}
         secret_files = dependencies.secret_files(self.policy)
         secret_files += dependencies.files_holding_secrets(self.policy, secret_in)
@@ -175,16 +183,13 @@ class Launcher:
             redact=redactor.copy_of,
             policy_files=[*self.policy.files, *dependencies.program_files(self.policy), *roots],
             secret_in=secret_in,
-            git_remotes=GitRemotes.of(
-                self.policy, self.settings.client, self.settings.keyring.issued[self.settings.client]
-            ),
+            git_remotes=GitRemotes.of(self.policy, self.settings.client, self.job.placeholders),
         )
         if self.policy.agent is None:
             return resources
         from exitgate.sandbox.agent.home import AgentHome
 
-        placeholders = self.settings.keyring.issued[self.settings.client]
-        home = AgentHome(self.policy.agent, placeholders, redactor.redact, self.state, scratch)
+        home = AgentHome(self.policy.agent, self.job.placeholders, redactor.redact, self.state, scratch)
         return replace(resources, furnish_home=home.build)
 
 
@@ -231,10 +236,10 @@ def _warn_of_replaced_files(watch: MountWatcher) -> None:
         warn(line)
 
 
-def _secret_detector(keyring: Keyring, client: str | None) -> environment.SecretDetector:
+def _secret_detector(keyring: Keyring, placeholders: Mapping[str, str]) -> environment.SecretDetector:
     def secret_in(text: str) -> str | None:
         # `redact` marks placeholders as well, and those may go in.
-        for placeholder in keyring.issued[client].values():
+        for placeholder in placeholders.values():
             text = text.replace(placeholder, " ")
         redacted = keyring.redact(text)
         marks = {name: f"{{{name}}}" for name in keyring.specs}

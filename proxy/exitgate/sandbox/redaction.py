@@ -1,6 +1,7 @@
 """Copies of files for the sandbox, in which each secret's value is its placeholder."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from exitgate.credentials.keyring import Keyring
@@ -16,9 +17,9 @@ _NO_PLACEHOLDER = "redacted"
 
 
 class Redactor:
-    def __init__(self, policy: Policy, keyring: Keyring, client: str | None) -> None:
+    def __init__(self, policy: Policy, keyring: Keyring, placeholders: Mapping[str, str]) -> None:
         self._keyring = keyring
-        self._placeholders = keyring.issued[client]
+        self._placeholders = placeholders
         self._variables: defaultdict[Path, dict[str, str]] = defaultdict(dict)
         self.dotenv_files: list[Path] = []
         for spec in (*policy.secrets.values(), *policy.unused_sources):

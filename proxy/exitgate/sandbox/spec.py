@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
@@ -76,6 +76,16 @@ class SandboxSpec:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    """All but `labels` are for a client with `jobs`."""
+
+    params: Mapping[str, str]
+    ttl: str | float | None
+    labels: Mapping[str, str]
+    secrets: Mapping[str, str] = field(repr=False)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunSpec:
     """A sandbox, and the gate in front of it."""
@@ -86,6 +96,7 @@ class RunSpec:
     private: Sequence[IPv4Network | IPv6Network]
     agent: str | None
     client: str | None
+    job: JobSpec
     report_only: bool
     state: Path
     audit: Path | None

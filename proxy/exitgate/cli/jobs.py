@@ -1,0 +1,94 @@
+"""`exitgate jobs`: starting, listing and revoking the jobs of a state directory."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from exitgate.cli import options
+from exitgate.cli.env import ca_option, proxy_option
+from exitgate.cli.job_options import job_options
+from exitgate.cli.output import print_result, say
+from exitgate.terminal import escape_terminal
+
+if TYPE_CHECKING:
+    from exitgate.job_api import Jobs, JobStatus
+
+_id = click.argument("job_id", metavar="ID")
+
+
+@click.group()
+def jobs() -> None:
+    """Start, list and revoke jobs, for every gate of the state directory."""
+
+
+@jobs.command()
+@options.policy()
+@options.option("--client", required=True, metavar="NAME", help="One of the policy's clients with `jobs`.")
+@job_options
+@proxy_option
+@ca_option
+@options.state
+def start(policy_file: Path, state_dir: Path, **given: Any) -> None:
+    """Start a job, and print its id, its end and its variables as JSON."""
+    job = _jobs(policy_file, state_dir).start(**given)
+    click.echo(json.dumps({"id": job.id, "expires": job.expires, "env": job.env}))
+
+
+@jobs.command("list")
+@options.policy(required=False)
+@options.as_json
+@options.state
+def list_jobs(policy_file: Path | None, as_json: bool, state_dir: Path) -> None:
+    """Print the live jobs, the oldest first. With -p, also what each has spent of its budget."""
+    live = _jobs(policy_file, state_dir).list()
+    for job in live:
+        _print(job, as_json)
+    if not live:
+        say(f"No job lives in {escape_terminal(str(state_dir))}.")
+
+
+@jobs.command()
+@_id
+@options.policy(required=False)
+@options.as_json
+@options.state
+def show(job_id: str, policy_file: Path | None, as_json: bool, state_dir: Path) -> None:
+    """Print one live job, as `list` does."""
+    _print(_jobs(policy_file, state_dir).get(job_id) or _no_such_job(state_dir), as_json)
+
+
+@jobs.command()
+@_id
+@options.policy(required=False)
+@options.state
+def revoke(job_id: str, policy_file: Path | None, state_dir: Path) -> None:
+    """End a job, and its requests under way. The policy is not read."""
+    if not _jobs(policy_file, state_dir).revoke(job_id):
+        _no_such_job(state_dir)
+    say(f"Revoked the job {job_id}.")
+
+
+def _jobs(policy_file: Path | None, state_dir: Path) -> "Jobs":
+    from exitgate.job_api import Jobs  # `exitgate --help` has no use for the store.
+
+    return Jobs(policy_file, state=state_dir)
+
+
+def _no_such_job(state_dir: Path) -> NoReturn:
+    """What was given is not quoted, since it may be a token."""
+    say(f"No job with that id lives in {escape_terminal(str(state_dir))}. See `exitgate jobs list`.")
+    raise click.exceptions.Exit(1)
+
+
+def _print(job: "JobStatus", as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps({name: value for name, value in asdict(job).items() if value is not None}))
+        return
+    parts = [job.id, job.client, f"until {job.expires[:19]}Z"]
+    parts += [f"{name}={value}" for name, value in job.params.items()]
+    parts += [f"[{name}={value}]" for name, value in job.labels.items()]
+    parts += [f"{unit} {line['spent']}/{line['limit']}" for unit, line in (job.budget or {}).items()]
+    print_result(escape_terminal("  ".join(parts)))
