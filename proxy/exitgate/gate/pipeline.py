@@ -323,7 +323,7 @@ class Gate:
             jobs.log(self.snapshot, jobs.job(self.snapshot.policy, login))
         yield
         with suppress(Refusal):
-            await jobs.store.call("revoke", partial(jobs.store.store.revoke, login.id))
+            await jobs.store.call("watch", partial(jobs.store.store.revoke, login.id))
             await jobs.live.watch()
 
     async def watch_jobs(self) -> None:
