@@ -77,6 +77,8 @@ class Jobs:
     ) -> None:
         self._policy = None if policy is None else _FollowedPolicy(policy)
         self._directory = expand(Path(state or default_directory())).absolute()
+        self._lock = threading.Lock()
+        self._opened: JobManager | None = None
 
     def start(
         self,
@@ -125,12 +127,15 @@ class Jobs:
             return self._policy.current() if self._policy else None
         return None
 
-    @cached_property
+    @property
     def _manager(self) -> JobManager:
-        state = State.open(self._directory)
-        store = open_store(state)
-        weakref.finalize(self, store.close)
-        return JobManager(store, state.placeholder_key())
+        with self._lock:
+            if self._opened is None:
+                state = State.open(self._directory)
+                store = open_store(state)
+                weakref.finalize(self, store.close)
+                self._opened = JobManager(store, state.placeholder_key())
+            return self._opened
 
     @cached_property
     def _own_ca(self) -> str:
