@@ -21,6 +21,7 @@ OF_OTHER_TESTS = re.compile(r"--image|run --agent| ID\b|/var/l")
 def furnish(box, page):
     text = next(text for each in (page, ROOT / "README.md") for text in policies(each) if "version" in text)
     box.env |= {name: f"made-up-{name}-value" for name in re.findall(r"\benv: (\w+)", text)}
+    box.env |= {name: f"made-up-{name}-value" for name in re.findall(r"(\w+): \{from_job", text)}
     box.env |= {"PATH": f"{box.root}:{Path(EXITGATE).parent}:{box.env['PATH']}"}
     keys = {name: f"made-up-{name}" for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")}
     box.write(box.root / "aws", f"#!/bin/sh\necho '{json.dumps(keys)}'", 0o755)
