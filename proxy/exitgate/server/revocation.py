@@ -5,9 +5,9 @@ from bisect import bisect_right
 
 from exitgate.approvals.grants import Grants
 from exitgate.gate.pipeline import Gate
+from exitgate.policy.fingerprint import fingerprint
 from exitgate.policy.model import Policy
 from exitgate.policy.secrets import FileSource
-from exitgate.server.reload import fingerprint
 
 
 class Revocations:
