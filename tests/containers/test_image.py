@@ -9,6 +9,7 @@ import termios
 
 import pytest
 
+import exitgate
 from demo.agent import REPORT
 from tests.containers.engine import AGENT, BASE, GATE, ROOT, docker, inspect
 from tests.containers.world import AGENT_COMMAND, BASE_URL, SECRETS, assert_demo_worked
@@ -252,3 +253,18 @@ def test_the_users_mirrors_and_the_browsers_trust_come_in_and_the_users_programs
         "programs": f"ls {box.home}/.local/bin/mine",
     }
     assert box.succeeding(attempts, *IMAGE) == attempts.keys() - {"programs"}
+
+
+def test_a_run_is_a_job_with_neither_its_token_nor_its_secret_inside(box, origin, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("p")
+    services = {"api": origin.service("api.test", allow=["/${repo}/${job}"], secrets=["TOKEN"])}
+    clients = {"fixer": {"services": ["api"], "jobs": {"params": ["repo"]}}}
+    policy = write_policy(directory, services, {"TOKEN": {"from_job": True}}, clients=clients)
+    box.env["TOKEN"] = SECRET
+    job = ("-p", policy, "--client", "fixer", "--param", "repo=app", "--secret", "TOKEN")
+    url = "https://api.test/$EXITGATE_PARAM_REPO/$EXITGATE_JOB"
+    inside = box.sh(f'curl -fso /dev/null -H "Authorization: Bearer $TOKEN" {url} && env', *IMAGE, *job)
+    assert SECRET not in inside
+    assert "exitgate_job_" not in inside
+    assert [seen.header("authorization") for seen in origin.seen] == [f"Bearer {SECRET}"]
+    assert exitgate.Jobs(state=box.state).list() == []
