@@ -63,7 +63,10 @@ def test_a_jobs_secret_goes_on_its_requests_and_stays_outside(start, origin):
     assert gate.curl(*alice.login, *body, URL).status == 200
     assert gate.curl(*bob.login, *body, URL).reason == "secret_not_allowed"
     assert json.loads(origin.seen[-1].body) == {"key": ALICE}
-    for text in (alice.token, *(base64.b64encode(f"{'x' * n}{alice.token}".encode()).decode() for n in range(3))):
+    for text in (
+        alice.token,
+        *(base64.b64encode(f"{'x' * n}{alice.token}".encode()).decode() for n in range(3)),
+    ):
         gate.curl(*bob.login, URL + text)
         assert len(gate.records()[-1]["path"].replace("{job:token}", "")) < 7
 
@@ -73,7 +76,11 @@ def test_a_reload_takes_a_jobs_secret_away_and_gives_it_no_new_one(start, origin
     gate, jobs = start({"api": origin.service("api.test", secrets=["TOKEN"])}, secrets)
     job = jobs.start(secrets={"TOKEN": ALICE})
     assert gate.curl(*job.login, *bearer(job), URL).status == 200
-    gate.save({"api": origin.service("api.test", secrets=["NEW"], inject={"X-Key": "{NEW}"})}, secrets, clients=FIXER)
+    gate.save(
+        {"api": origin.service("api.test", secrets=["NEW"], inject={"X-Key": "{NEW}"})},
+        secrets,
+        clients=FIXER,
+    )
     assert gate.curl(*job.login, *bearer(job), URL).reason == "foreign_credential"
     assert gate.curl(*job.login, URL + ALICE).reason == "secret_unavailable"
     assert len(origin.seen) == 1

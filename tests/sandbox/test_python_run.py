@@ -223,4 +223,5 @@ def test_bad_input_that_no_flag_can_express_is_refused(box, keywords):
 
 def test_every_flag_has_a_keyword():
     flags = {name for option in run_command.params for name in option.opts if name.startswith("--")}
-    assert {flag[2:].replace("-", "_") for flag in flags} <= run.__kwdefaults__.keys()
+    mappings = {"--param": "params", "--label": "labels", "--secret": "secrets"}
+    assert {mappings.get(flag, flag[2:].replace("-", "_")) for flag in flags} <= run.__kwdefaults__.keys()

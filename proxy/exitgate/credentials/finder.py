@@ -84,7 +84,9 @@ class _Placeholder:
 
 
 class PlaceholderFinder:
-    def __init__(self, issued: Mapping[str | None, Mapping[str, str]], with_jobs: Collection[str] = ()) -> None:
+    def __init__(
+        self, issued: Mapping[str | None, Mapping[str, str]], with_jobs: Collection[str] = ()
+    ) -> None:
         """`issued` holds each client's placeholders, by secret. `with_jobs` names the clients with jobs."""
         known = [
             _Placeholder(client, secret, text, of_jobs=client in with_jobs)

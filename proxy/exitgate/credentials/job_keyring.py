@@ -112,7 +112,9 @@ class JobKeyring(Keyring):
 
     def _given_value(self, name: str) -> Secret:
         if name not in self._given:
-            raise refusals.unavailable(name, "this job started before the policy asked for it. Start a new one")
+            raise refusals.unavailable(
+                name, "this job started before the policy asked for it. Start a new one"
+            )
         return self._given[name]
 
     def _narrowed(self, name: str) -> GitHubAppSource | None:
@@ -163,7 +165,9 @@ def job_keyring(
     earlier: Keyring | None,
 ) -> Keyring:
     """`params` include the job's id. `earlier` is the same job's keyring under the policy before."""
-    return JobKeyring(shared, key, client, params, given, earlier if isinstance(earlier, JobKeyring) else None)
+    return JobKeyring(
+        shared, key, client, params, given, earlier if isinstance(earlier, JobKeyring) else None
+    )
 
 
 def needed_secrets(policy: Policy, client: str) -> frozenset[str]:

@@ -22,7 +22,10 @@ class Placeholders:
     """All that it takes to judge the credentials in a request. It holds no secret's value."""
 
     def __init__(
-        self, specs: Mapping[str, SecretSpec], issued: Mapping[str | None, Mapping[str, str]], with_jobs: Collection[str] = ()
+        self,
+        specs: Mapping[str, SecretSpec],
+        issued: Mapping[str | None, Mapping[str, str]],
+        with_jobs: Collection[str] = (),
     ) -> None:
         self.specs = specs
         self.issued = issued

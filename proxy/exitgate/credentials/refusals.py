@@ -47,7 +47,9 @@ def not_for_this_request(secret: str, place: SecretLocation) -> Refusal:
 
 
 def anothers(secret: str, place: SecretLocation) -> Refusal:
-    why = f"The placeholder of {secret} in {describe(place)} is another client's or job's. Use this one's own."
+    why = (
+        f"The placeholder of {secret} in {describe(place)} is another client's or job's. Use this one's own."
+    )
     return Refusal(Reason.SECRET_NOT_ALLOWED, why)
 
 

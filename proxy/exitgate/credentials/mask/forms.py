@@ -15,7 +15,7 @@ from functools import cached_property
 
 type Span = tuple[int, int]
 
-JOB_TOKEN_PREFIX = "exitgate_job_"  # noqa: S105
+JOB_TOKEN_PREFIX = "exitgate_job_"
 _PLUS = r"[+\-]|%2[Bb]|\\u002[Bb]"
 _SLASH = r"[/_]|%2[Ff]|\\/|\\u002[Ff]"
 _BASE64_SIGNS = {"+": _PLUS, "/": _SLASH}

@@ -59,7 +59,12 @@ class LeasedValues:
 
 class Lease:
     def __init__(
-        self, source: SlowSource, fields: frozenset[str | None], guard: SourceGuard, *, on_demand: bool = False
+        self,
+        source: SlowSource,
+        fields: frozenset[str | None],
+        guard: SourceGuard,
+        *,
+        on_demand: bool = False,
     ) -> None:
         """Begins the first fetch. If a request is the cause, `on_demand` lets it wait as for any other."""
         self._on_demand = on_demand

@@ -5,7 +5,16 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from exitgate.credentials.sources import SourceGuard
-from exitgate.policy.secrets import EnvSource, FileSource, JobSource, SecretSpec, SlowSource, field_of, is_per_job, whole
+from exitgate.policy.secrets import (
+    EnvSource,
+    FileSource,
+    JobSource,
+    SecretSpec,
+    SlowSource,
+    field_of,
+    is_per_job,
+    whole,
+)
 
 if TYPE_CHECKING:
     from exitgate.credentials.sources.lease import Lease
