@@ -20,6 +20,7 @@ from exitgate.policy.loader import PolicyText, dump_policy, load_policy
 from exitgate.policy.loader.files import expand
 from exitgate.policy.model import Policy
 from exitgate.sandbox.environment import DEFAULT_PROXY, gate_variables, job_variables, parse_proxy_url
+from exitgate.sandbox.spec import JobSpec
 from exitgate.server import options
 from exitgate.state import State, default_directory
 
@@ -97,10 +98,10 @@ class Jobs:
         url = options.parsed("--proxy", proxy, parse_proxy_url)
         if "@" in url:
             raise options.invalid("--proxy", "leave out the name and token, since the job gets its own.")
-        policy = self._policy.current()
+        job, policy = JobSpec.of(params, ttl, labels, secrets), self._policy.current()
         ca_path = self._own_ca if ca is None else os.fspath(ca)
         new = self._manager.start(
-            policy, client, params=params or {}, ttl=ttl, labels=labels or {}, secrets=secrets or {}
+            policy, client, params=job.params, ttl=job.ttl, labels=job.labels, secrets=job.secrets
         )
         return StartedJob(**started(new, url, ca_path), _revoke=self.revoke)
 

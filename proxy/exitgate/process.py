@@ -161,7 +161,7 @@ def run(
         allow=_strings("--allow", allow),
         private=[_parsed("--private", ip_network, network) for network in _listed(private)],
         client=client,
-        job=JobSpec(_pairs("--param", params), ttl, _pairs("--label", labels), _pairs("--secret", secrets)),
+        job=JobSpec.of(params, ttl, labels, secrets),
         report_only=options.switch("--report-only", report_only),
         state=_directory("--state", default_directory() if state is None else state, base),
         audit=None if audit is None else _log_file(audit, base),
@@ -419,12 +419,6 @@ def _text(value: _PathArgument) -> str:
 
 def _strings(flag: str, values: object) -> list[str]:
     return [_parsed(flag, _text, value) for value in _listed(values)]
-
-
-def _pairs(flag: str, value: object) -> dict[str, str]:
-    if not isinstance(value, Mapping | None):
-        raise options.invalid(flag, "give a mapping of names to values.")
-    return dict(value or {})
 
 
 def _command(args: object) -> list[str]:

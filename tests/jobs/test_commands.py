@@ -124,6 +124,11 @@ def test_a_secret_comes_from_its_variable_and_is_not_printed(cli):
     assert "made-up" not in done.output
 
 
+def test_secrets_from_python_are_a_mapping(policy, state):
+    with pytest.raises(exitgate.UserError, match="`secrets` must be a mapping"):
+        exitgate.Jobs(policy, state=state).start("helper", secrets=["USER_TOKEN"])
+
+
 def test_env_points_to_jobs_start(cli):
     done = cli("env", "--client", "fixer")
     assert done.exit_code == 2

@@ -85,6 +85,17 @@ class JobSpec:
     labels: Mapping[str, str]
     secrets: Mapping[str, str] = field(repr=False)
 
+    @classmethod
+    def of(cls, params: object, ttl: str | float | None, labels: object, secrets: object) -> Self:
+        """From the keywords of the Python API."""
+        return cls(_mapping("params", params), ttl, _mapping("labels", labels), _mapping("secrets", secrets))
+
+
+def _mapping(keyword: str, value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping | None):
+        raise UserError(f"`{keyword}` must be a mapping of names to values.")
+    return dict(value or {})
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunSpec:
