@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
@@ -76,6 +76,27 @@ class SandboxSpec:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    """All but `labels` are for a client with `jobs`."""
+
+    params: Mapping[str, str]
+    ttl: str | float | None
+    labels: Mapping[str, str]
+    secrets: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def of(cls, params: object, ttl: str | float | None, labels: object, secrets: object) -> Self:
+        """From the keywords of the Python API."""
+        return cls(_mapping("params", params), ttl, _mapping("labels", labels), _mapping("secrets", secrets))
+
+
+def _mapping(keyword: str, value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping | None):
+        raise UserError(f"`{keyword}` must be a mapping of names to values.")
+    return dict(value or {})
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunSpec:
     """A sandbox, and the gate in front of it."""
@@ -86,6 +107,7 @@ class RunSpec:
     private: Sequence[IPv4Network | IPv6Network]
     agent: str | None
     client: str | None
+    job: JobSpec
     report_only: bool
     state: Path
     audit: Path | None
