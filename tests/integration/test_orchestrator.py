@@ -74,7 +74,7 @@ def test_fifty_jobs_each_push_only_their_own_branch(keep, tmp_path):
     )(handler)
 
     policy = yaml.safe_load((ROOT / "policies/examples/jobs.yaml").read_text())
-    policy["services"]["code"] |= origin.service("git.corp.example")
+    policy["services"]["code"] |= {"connect_to": f"127.0.0.1:{origin.port}", "ca_file": "origin-ca.pem"}
     origin_ca().cert_pem.write_to_path(tmp_path / "origin-ca.pem")
     (policy_file := tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy))
     (agent := tmp_path / "agent").write_text(AGENT.format(work=work))
