@@ -23,7 +23,7 @@ PLAIN, CLIENTS, JOB, BUDGET, JOBS = "one client", "1,000 clients", "a job", "a j
 BODY = json.dumps({"messages": [{"text": f"line {n} of a long transcript"} for n in range(2600)]}).encode()
 _LOADS = {"a request": b"", f"a request with {len(BODY) // 1000} kB": BODY}
 _RATIOS = [(JOB, PLAIN, 1.25), (BUDGET, PLAIN, 1.25), (JOBS, BUDGET, 1.2), (CLIENTS, PLAIN, 1.2)]
-_AT_ONCE, _REQUESTS = 8, 60
+_AT_ONCE = 8
 _MOST_MEGABYTES, _FEWEST_STARTS = 200, 200
 
 
@@ -86,7 +86,8 @@ def cpu_a_request(peers: Sequence[Peer], turn: int, body: bytes) -> float:
     """Of many jobs, each turn takes others."""
     chosen, server = [peers[(turn * _AT_ONCE + n) % len(peers)] for n in range(_AT_ONCE)], peers[0].server
     assert server
-    return client.when_warm(chosen, server.cpu_seconds, requests=_REQUESTS, body=body) / _AT_ONCE / _REQUESTS
+    requests = 10 if body else 40
+    return client.when_warm(chosen, server.cpu_seconds, requests=requests, body=body) / _AT_ONCE / requests
 
 
 def compare(gates: dict[str, list[Peer]], rounds: int) -> Iterator[tuple[bool, str]]:
@@ -125,7 +126,7 @@ def measure(options: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.jobs")
     parser.add_argument("--jobs", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     try:

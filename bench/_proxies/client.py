@@ -56,7 +56,7 @@ def when_warm(peers: Sequence[Peer], clock: Callable[[], float], *, requests: in
 
     async def ask(peer: Peer, connection: _Connection, count: int) -> None:
         for _ in range(count):
-            connection[1].write(_request(peer, f"/api/items/{next(_ITEMS)}?page=2", body))
+            connection[1].write(_request(peer, f"/api/items/whole/{next(_ITEMS)}?page=2", body))
             await _check_reply(connection[0])
 
     async def everyone() -> float:

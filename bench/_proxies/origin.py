@@ -19,7 +19,7 @@ from bench._proxies.process import serve
 
 SECRET = "tok_" + "Mad3UpF0rTheBenchQ7xZk2Vw9LpR4sYc8Jd"
 EVENTS, EVENT_SECONDS = 100, 0.01
-_BACKEND_PORT = 9000
+_BACKEND_PORT, _SMALL_PORT = 9000, 9001
 
 _NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
@@ -33,6 +33,7 @@ http {{
     keepalive_requests 1000000;
     map_hash_bucket_size 128;
     map $http_authorization $stranger {{ "Bearer {secret}" 0; default 1; }}
+    server {{ listen 127.0.0.1:{small}; root {root}; try_files /api/small =404; }}
     server {{
         listen 127.0.0.1:443 ssl http2 backlog=1024;
         ssl_protocols TLSv1.3;
@@ -44,6 +45,12 @@ http {{
         location /api/items/ {{
             if ($stranger) {{ return 401; }}
             try_files /api/small =404; error_page 405 =200 /api/small;
+        }}
+        # Through a proxy, nginx reads the whole body before it answers.
+        location /api/items/whole/ {{
+            if ($stranger) {{ return 401; }}
+            client_body_buffer_size 1m; proxy_pass_request_body off; proxy_set_header Content-Length "";
+            proxy_method GET; proxy_pass http://127.0.0.1:{small};
         }}
         location = /api/drip {{ alias {root}/api/text; limit_rate_after 1k; limit_rate 1; }}
         location = /api/echo {{ return 200 $http_authorization; }}
@@ -64,7 +71,7 @@ def origin(directory: Path) -> Iterator[Path]:
     ca = trustme.CA()
     ca.cert_pem.write_to_path(directory / "ca.pem")
     ca.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(directory / "origin.pem")
-    settings = _NGINX.format(secret=SECRET, root=directory / "www", backend=_BACKEND_PORT)
+    settings = _NGINX.format(secret=SECRET, root=directory / "www", backend=_BACKEND_PORT, small=_SMALL_PORT)
     (directory / "nginx.conf").write_text(settings)
     handler = type("Handler", (_Backend,), {"repository": directory / "www" / "work"})
     with ThreadingHTTPServer(("127.0.0.1", _BACKEND_PORT), handler) as backend:

@@ -1,13 +1,13 @@
 """The real gate's seals, from a writable state directory and from a read-only one."""
 
 from exitgate.audit.verify.check import verify
-from exitgate.server import periodic
+from exitgate.server import chain, lifecycle
 from exitgate.state import State
 from tests.support.gate import eventually
 
 
 def test_a_gate_seals_what_is_new_and_nothing_while_idle(start_gate, monkeypatch):
-    monkeypatch.setattr(periodic, "SEAL_SECONDS", 0.01)
+    monkeypatch.setattr(lifecycle, "SEAL_SECONDS", 0.01)
     gate = start_gate({})
     gate.curl("https://unlisted.test/")
     gate.wait_for("seal")
@@ -27,7 +27,7 @@ def test_replicas_with_a_read_only_state_share_a_key_and_verify_says_what_is_los
         raise OSError(30, "Read-only file system")
 
     monkeypatch.setattr(State, "writable", False)
-    monkeypatch.setattr(periodic, "HeadFile", read_only)
+    monkeypatch.setattr(chain, "HeadFile", read_only)
     gate = start_gate({})
     gate.close()
     assert "cut end from a crash" in capsys.readouterr().err

@@ -87,6 +87,7 @@ class Rule:
         """Made on first use: in a large policy, most rules never meet a request."""
         return tuple(PathPattern.compile(path, restrictive=self.restrictive) for path in self.paths)
 
+    @lru_cache(maxsize=1024)  # noqa: B019 - it is bounded, and rules are small.
     def filled(self, params: Params) -> "Rule | None":
         """The rule with the values written in. None if it matches nothing.
 

@@ -141,8 +141,7 @@ class Launcher:
                 raise StartError("a protected file was replaced while the sandbox was built. Try again.")
             guarded = self._settings_with_reload_guard(watch, layout)
             gate = network.gate_for(sandbox, guarded)
-            # A command may end before its gate is up. A job that will be looked for must still be logged.
-            gate.start(wait=bool(self.job.for_gate.token or self.job.for_gate.labels))
+            gate.start(wait=bool(self.job.for_gate.token))  # Only a gate that is up logs a stored job.
             cleanup.callback(gate.stop)
             prompt = ApprovalPrompt(terminal, self.settings.approvals) if terminal else None
             Supervisor(sandbox, terminal, prompt, signals, spec.grace, cancel).run()

@@ -48,7 +48,7 @@ class BackgroundGate:
         self._is_awaited = False
         self._lock = threading.RLock()  # A signal's handler may interrupt its holder.
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._stopping = False
+        self._began = self._stopping = False
         self._drain_seconds = 0.0
 
     def start(self, *, wait: bool = False) -> None:
@@ -96,9 +96,15 @@ class BackgroundGate:
         return self._in_thread(lambda: (self._hurry if again else self._stop).set())
 
     def stop(self, drain_seconds: float = 0) -> None:
-        """Returns at once if the gate has not begun to serve, and it then never will."""
+        """Does not wait for a gate that has not begun to serve, and that then never will."""
         if self.ask_to_stop(drain_seconds):
             self.join()
+        elif self._settings.job and not self._began:
+            from exitgate.server.chain import chain
+
+            # Or `--job last` would be the run before.
+            with suppress(StartError), chain(self._settings, self._sockets):
+                self._began = True
 
     def join(self) -> None:
         # In steps: a signal that comes just before a wait begins is not handled until that ends.
@@ -136,7 +142,7 @@ class BackgroundGate:
         with self._lock:
             if self._stopping:
                 return
-            self._loop = asyncio.get_running_loop()
+            self._loop, self._began = asyncio.get_running_loop(), True
         try:
             async with serving(
                 self._settings, self._sockets, self._make_gate, self._stop.is_set, self._control

@@ -1,24 +1,23 @@
 """A gate's life, from its `start` record to its `stop` record."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from exitgate import __version__, faults
-from exitgate.audit.records import JobRecord, StartRecord, timestamp
+from exitgate import faults
+from exitgate.audit.records import SEAL_SECONDS
 from exitgate.engine.proxy import ProxyServer
 from exitgate.gate.approving import Approver
 from exitgate.gate.pipeline import Gate
-from exitgate.gate.settings import GateSettings, RunJob
+from exitgate.gate.settings import GateSettings
 from exitgate.network.authority import CertificateAuthority
-from exitgate.network.listen import GateSockets, describe
+from exitgate.network.listen import GateSockets
 from exitgate.network.resolver import Resolver
 from exitgate.server import reload
-from exitgate.server.periodic import every, sealed_chain
+from exitgate.server.chain import chain
+from exitgate.server.periodic import LogSealer, every
 from exitgate.server.reload import Reloader
 from exitgate.server.revocation import Revocations
 
@@ -55,12 +54,11 @@ async def serving(
     gate = (make_gate or Gate)(settings, CertificateAuthority.open(settings.state), resolver, approver)
     server, reloader = ProxyServer(gate, settings.limits, sockets), Reloader(settings, gate, approver.grants)
     async with AsyncExitStack() as ending:
-        ending.enter_context(sealed_chain(settings.audit, settings.state, _start_record(settings, sockets)))
+        ending.enter_context(chain(settings, sockets))
+        ending.enter_context(every(SEAL_SECONDS, LogSealer(settings.audit).seal))
         ending.push_async_callback(gate.close)
         if settings.job and settings.job.token:
             await ending.enter_async_context(gate.stored_run_job())
-        elif settings.job:
-            settings.audit.write_or_queue("job", _plain_run_record(settings, settings.job))
         await ending.enter_async_context(approver.listening())
         ending.push_async_callback(server.stop, grace=0)
         ending.enter_context(every(reload.POLL_SECONDS, reloader.poll))
@@ -76,36 +74,6 @@ async def serving(
         if control:
             await ending.enter_async_context(control.listening(lambda: gate.snapshot))
         yield RunningGate(gate, server, reloader)
-
-
-def _start_record(settings: GateSettings, sockets: GateSockets) -> StartRecord:
-    record: StartRecord = {
-        "version": __version__,
-        "pid": os.getpid(),
-        "policy": settings.policy.hash,
-        "report_only": settings.report_only,
-        "listen": list(sockets.known_as or map(describe, sockets.proxy)),
-        "state": str(settings.state.directory),
-        "policy_file": os.path.realpath(settings.policy.file) if settings.policy.file else None,
-    }
-    if settings.policy.agent:
-        record["profile"] = str(settings.policy.profile)
-        record["absent_secrets"] = sorted(set(settings.policy.agent.secrets) - settings.policy.secrets.keys())
-    if sockets.published:
-        record["published"] = list(sockets.published)
-    return record
-
-
-def _plain_run_record(settings: GateSettings, job: RunJob) -> JobRecord:
-    redact = settings.keyring.redact
-    return {
-        "job": job.id,
-        "client": settings.client,
-        "params": {},
-        "labels": {redact(name): redact(value) for name, value in job.labels.items()},
-        "started": timestamp(datetime.now(UTC)),
-        "expires": None,
-    }
 
 
 def _report(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

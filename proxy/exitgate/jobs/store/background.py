@@ -1,6 +1,7 @@
 """A store as the event loop uses it: from other threads, and never with a wait of over `WAIT_SECONDS`."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
@@ -11,6 +12,7 @@ from exitgate.reasons import Reason, Refusal
 from exitgate.terminal import escape_terminal, warn
 
 WAIT_SECONDS = 1.2
+_IDLE_SECONDS, _GATHER_SECONDS = 0.0001, 0.01
 
 type Lane = Literal["watch", "look up", "spend"]
 """Each has a thread, so that a flood of one kind of call holds up no other."""
@@ -60,8 +62,9 @@ class BackgroundStore:
         return outcome
 
     async def _spend_all(self) -> None:
-        while batch := [each for each in self._waiting if not each[1].cancelled()]:
-            self._waiting = []
+        while self._waiting:
+            await _until_idle()
+            batch, self._waiting = [each for each in self._waiting if not each[1].cancelled()], []
             try:
                 await self._spend(batch)
             except Exception as error:
@@ -86,3 +89,12 @@ class BackgroundStore:
         for thread in self._threads.values():
             thread.shutdown(wait=False, cancel_futures=True)
         await asyncio.to_thread(self.store.close)
+
+
+async def _until_idle() -> None:
+    """Lets a busy loop go on for a moment. A batch costs much the same however large it is."""
+    began = time.perf_counter()
+    while (now := time.perf_counter()) - began < _GATHER_SECONDS:
+        await asyncio.sleep(0)
+        if time.perf_counter() - now < _IDLE_SECONDS:
+            return
