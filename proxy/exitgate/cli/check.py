@@ -45,7 +45,7 @@ def _check(file: Path | None, profile: Path | None, strict: bool) -> int:
     failed, warned = list(failures(policy, now)), warnings(policy, now)
     for finding in (*warned, *failed):
         click.echo(str(finding))
-    status = int(bool(failed or (strict and warned)))
+    status = int(bool(failed or (strict and any(each.fails_strict for each in warned))))
     total = len(policy.tests)
     tests = f"{total - len(failed):,} of {count(total, 'test')} passed" if total else "no tests"
     parts = [count(len(policy.services), "service"), tests, count(len(warned), "warning")]

@@ -18,6 +18,12 @@ _JOBS_AT_ONCE = 10
 
 
 def job_warnings(policy: Policy) -> Iterator[LintMessage]:
+    """A policy with no jobs and no budget may be older than these warnings, and must still pass --strict."""
+    in_use = any(client.jobs or client.budget for client in policy.clients.values())
+    return (message._replace(fails_strict=in_use) for message in _warnings(policy))
+
+
+def _warnings(policy: Policy) -> Iterator[LintMessage]:
     users: defaultdict[str, list[Client]] = defaultdict(list)
     for client in policy.clients.values():
         for name in client.services:

@@ -15,6 +15,7 @@ class LintMessage(NamedTuple):
     message: str
     level: Literal["warning", "error"] = "warning"
     details: tuple[str, ...] = ()
+    fails_strict: bool = True
 
     def __str__(self) -> str:
         lines = [f"{file_and_line(self.file, self.line)}: {self.level}: {self.message}"]
