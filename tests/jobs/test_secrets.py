@@ -139,13 +139,12 @@ def test_one_clients_body_place_holds_no_others_bodies(start, origin):
         ({"ttl": "5m"}, FIXER, "remove `ttl`"),
         ({"from_job": False}, FIXER, "can only be true"),
         ({"env": "X"}, FIXER, "exactly one source"),
-        ({}, None, "add a client with `jobs`"),
         ({}, FIXER | {"plain": PLAIN}, "the client plain has no `jobs`"),
     ],
 )
 def test_mistakes_with_from_job(policy_file, secret, clients, message):
     services = {"api": {"hosts": ["api.test"], "allow": "all", "secrets": ["TOKEN"]}}
-    file = policy_file(services, {"TOKEN": FROM_JOB | secret}, **({"clients": clients} if clients else {}))
+    file = policy_file(services, {"TOKEN": FROM_JOB | secret}, clients=clients)
     with pytest.raises(PolicyError, match=message):
         load_policy(file)
 

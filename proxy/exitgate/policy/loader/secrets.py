@@ -95,10 +95,10 @@ def check_from_job(
     names = {spec.name for spec in specs if isinstance(spec.source, JobSource)}
     if not names:
         return
-    if not any(client.jobs for client in clients):
+    if not any(client.jobs for client in clients):  # Removing the last one must still end its jobs.
         for name in sorted(names):
             message = "only a job is given such a secret: add a client with `jobs` under `clients`"
-            problems.add(nodes[name]["from_job"].key_position, message)
+            problems.add_flaw(nodes[name]["from_job"].key_position, message)
         return
     plain = {service: client.name for client in clients if not client.jobs for service in client.services}
     for service in services:
