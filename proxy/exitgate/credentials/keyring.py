@@ -138,6 +138,11 @@ class Keyring(Placeholders):
             self._histories[name].add(secret)
             self._forms = None
 
+    def redact_also(self, name: str, secret: Secret) -> None:
+        """For a value that is none of the policy's. The keyrings of later policies redact it too."""
+        self._histories.setdefault(name, ValueHistory())
+        self.remember(name, secret)
+
     def masker(self, names: frozenset[str]) -> Masker:
         if names not in self._maskers:
             self._maskers[names] = Masker([self._histories[name] for name in names])

@@ -13,13 +13,14 @@ from exitgate.policy.secrets import FileSource, whole
 from exitgate.terminal import escape_terminal, warn
 
 MIN_BYTES = 16
+_NAME = "control:token"
 
 
 class ControlToken:
     def __init__(self, file: Path, keyring: Keyring) -> None:
         """Raises StartError unless the file has a sound token."""
         self._file = file
-        self._files_checked_for: Keyring | None = None
+        self._last_seen: tuple[Keyring, bytes] | None = None
         self._complaint = ""
         try:
             self._read(keyring)
@@ -42,14 +43,15 @@ class ControlToken:
         token = sources.trim(sources.read_file(self._file))
         if len(token) < MIN_BYTES:
             raise SourceError(f"is shorter than {MIN_BYTES} bytes" if token else "is empty")
-        text = sources.value(token, None).reveal().decode()
+        secret = sources.value(token, None)
         # Whoever may use a secret or a client's token must not get the say over jobs and approvals with it.
-        if keyring.redact(text) != text:
+        if any(name != _NAME for _, _, name in keyring.find_all(token)):
             raise SourceError("holds a client's token or a secret of the policy")
-        if keyring is not self._files_checked_for:
+        if (keyring, token) != self._last_seen:
             if self._is_read_by(keyring):
                 raise SourceError("is also the file of a client's token or of a secret")
-            self._files_checked_for = keyring
+            keyring.redact_also(_NAME, secret)
+            self._last_seen = keyring, token
         return token
 
     def _is_read_by(self, keyring: Keyring) -> bool:
