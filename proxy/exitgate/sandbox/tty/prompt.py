@@ -67,7 +67,7 @@ class ApprovalPrompt:
 
     def _ask(self, held: HeldRequest, others: int) -> None:
         rows, columns = self._terminal.size
-        space = view.ScreenSpace(columns, body_lines=max(3, rows - 20), field_lines=3)
+        space = view.ScreenSpace(columns, body_lines=max(3, rows - 21), field_lines=3)
         more = f" ({others} more after it)" if others else ""
         lines = [
             f"exitgate: this request needs your approval within {view.seconds_left(held)} s{more}",
