@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
 from exitgate.errors import UserError
-from exitgate.jobs.manager import JobManager, NewJob, spell_time
+from exitgate.jobs.manager import JobManager, NewJob, parse_job_ca, parse_job_proxy, spell_time
 from exitgate.jobs.store.opening import open_store
 from exitgate.network.trust import ensure_ca
 from exitgate.policy.agent import find_profile
@@ -19,7 +19,7 @@ from exitgate.policy.fingerprint import Fingerprint, fingerprint
 from exitgate.policy.loader import PolicyText, dump_policy, load_policy
 from exitgate.policy.loader.files import expand
 from exitgate.policy.model import Policy
-from exitgate.sandbox.environment import DEFAULT_PROXY, gate_variables, job_variables, parse_proxy_url
+from exitgate.sandbox.environment import DEFAULT_PROXY, gate_variables, job_variables
 from exitgate.sandbox.spec import JobSpec
 from exitgate.server import options
 from exitgate.state import State, default_directory
@@ -95,11 +95,9 @@ class Jobs:
         """As `exitgate jobs start`. `proxy` and `ca` say where the job finds the gate and its certificate."""
         if self._policy is None:
             raise UserError("Starting a job takes a policy.")
-        url = options.parsed("--proxy", proxy, parse_proxy_url)
-        if "@" in url:
-            raise options.invalid("--proxy", "leave out the name and token, since the job gets its own.")
+        url = options.parsed("--proxy", proxy, parse_job_proxy)
         job, policy = JobSpec.of(params, ttl, labels, secrets), self._policy.current()
-        ca_path = self._own_ca if ca is None else os.fspath(ca)
+        ca_path = self._own_ca if ca is None else options.parsed("--ca", os.fspath(ca), parse_job_ca)
         new = self._manager.start(
             policy, client, params=job.params, ttl=job.ttl, labels=job.labels, secrets=job.secrets
         )

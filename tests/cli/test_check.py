@@ -108,3 +108,33 @@ def test_a_test_knows_of_foreign_credentials(check):
     test = '  - {request: "GET https://a.test/?key=abc", expect: %s}'
     assert check(SOUND + test % "allow").exit_code == 1
     assert check(SOUND + test % "deny, reason: foreign_credential").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("more", "status"), [("token: {env: B}", 0), ("token: {env: B}, budget: {requests: 5, per: day}", 1)]
+)
+def test_a_policy_from_before_budgets_is_warned_of_shares_and_still_passes_strict(tmp_path, more, status):
+    file = tmp_path / "policy.yaml"
+    file.write_text(
+        "version: 1\nservices: {api: {hosts: [api.test], allow: read, rate: 9/min}}\n"
+        f"clients: {{a: {{services: [api], token: {{env: A}}}}, b: {{services: [api], {more}}}}}\n"
+    )
+    result = CliRunner().invoke(main, ["check", "--strict", str(file)])
+    assert result.exit_code == status and "warning: the service 'api' has one `rate`" in result.stdout
+
+
+def test_params_that_would_share_a_variable_are_an_error(tmp_path):
+    file = tmp_path / "policy.yaml"
+    file.write_text(
+        "version: 1\nservices: {api: {hosts: [api.test], allow: read}}\n"
+        "clients: {a: {services: [api], jobs: {params: [pull-id, PULL_ID]}}}\n"
+    )
+    result = CliRunner().invoke(main, ["check", str(file)])
+    assert result.exit_code == 2 and "EXITGATE_PARAM_PULL_ID" in result.stderr
+
+
+def test_a_secret_from_a_job_needs_a_client_with_jobs(tmp_path):
+    file = tmp_path / "policy.yaml"
+    file.write_text(SOUND.replace("file: not-there", "from_job: true"))
+    result = CliRunner().invoke(main, ["check", str(file)])
+    assert result.exit_code == 2 and "add a client with `jobs`" in result.stderr

@@ -61,6 +61,7 @@ def test_bad_input_gets_its_cause_and_starts_nothing(start):
         (JOB | {"secrets": {"X": SECRET}}, "not known"),
         (JOB | {"labels": {"a": TOKEN}}, "control token"),
         (JOB | {"proxy": f"http://me:{SECRET}@gate.test:1"}, "`proxy`"),
+        (JOB | {"proxy": "http://gate.test:1/?x"}, "`proxy`"),
         (JOB | {"ca": "a\nb"}, "`ca`"),
     ]:
         status, answer = gate.call("POST", "/v1/jobs", body)
@@ -244,3 +245,37 @@ def test_no_policy_reaches_it_through_the_gate(keep, policy_file, plain, lookups
         reply = exchange(sock, b"CONNECT raw.test:5432 HTTP/1.1\r\nHost: raw.test:5432\r\n\r\n")
     assert reply.reason == "private_address"
     assert upstream.asked == [] and TOKEN not in gate.log.read_text()
+
+
+def test_a_users_secret_is_injected_and_no_token_is_logged(keep, policy_file, origin):
+    services, secrets = {"api": origin.service("api.test", secrets=["GIVEN"])}, {"GIVEN": {"from_job": True}}
+    gate = keep(ControlledGate(policy_file(services, secrets, clients=CLIENTS)))
+    value = "made-up-users-token-0123"
+    given = {"secrets": {"GIVEN": value}}
+    for more, cause in [
+        ({}, "GIVEN is missing"),
+        ({"secrets": {"GIVEN": "two\nlines-" + value}}, "The secret GIVEN"),
+        (given | {"labels": {"note": f"is {value}"}}, "holds the secret GIVEN"),
+        (given | {"params": {"repo": value}}, "holds the secret GIVEN"),
+    ]:
+        status, answer = gate.call("POST", "/v1/jobs", JOB | more)
+        assert status == 400 and cause in answer["error"] and value not in answer["error"]
+    job = gate.start_job(**given)
+    gate.token_file.write_text(TOKEN[::-1])
+    assert gate.call("GET", "/v1/jobs")[0] == 401
+    gate.save(services | {"more": {"hosts": "more.test", "allow": "read"}}, secrets, clients=CLIENTS)
+    header = f"Authorization: Bearer {job['env']['GIVEN']}"
+    assert gate.fetch(job, f"{URL}{TOKEN}/{TOKEN[::-1]}", "-H", header).status == 200
+    assert origin.seen[-1].header("authorization") == f"Bearer {value}"
+    assert gate.records("request")[-1]["path"] == "/{control:token}/{control:token}"
+    stored = b"".join(path.read_bytes() for path in gate.state.directory.glob("jobs.db*"))
+    assert stored and value.encode() not in stored and value not in gate.log.read_text()
+
+
+def test_removing_the_last_client_with_jobs_ends_them_though_their_secret_stays(keep, policy_file, origin):
+    services, secrets = {"api": origin.service("api.test", secrets=["GIVEN"])}, {"GIVEN": {"from_job": True}}
+    gate = keep(ControlledGate(policy_file(services, secrets, clients=CLIENTS)))
+    job = gate.start_job(secrets={"GIVEN": "made-up-users-token-0123"})
+    assert gate.fetch(job, URL).status == 200
+    gate.save(services, secrets, clients={})
+    eventually(lambda: "407" in gate.fetch(job, URL).stderr)

@@ -87,6 +87,7 @@ def test_jobs_are_listed_and_revoked_while_the_policy_is_broken(cli, policy, sta
     policy.write_text("[")
     assert cli(*START, "--param", "repo=app").exit_code == 2
     assert json.loads(cli("jobs", "list", "--json").stdout)["id"] == job["id"]
+    assert "budgets are left out" in cli("jobs", "list", "-p", str(policy)).stderr
     assert [cli("jobs", "revoke", job["id"]).exit_code for _ in range(2)] == [0, 1]
 
 
@@ -105,6 +106,8 @@ def test_looking_makes_no_store(cli, state):
         ("--param repo=*", "letters, digits"),
         ("--param repo=a --ttl 2h", "max_ttl"),
         ("--param repo=a --proxy http://a:made-up@gate.test:1", "leave out the name and token"),
+        ("--param repo=a --proxy http://gate.test:1/?x", "http://HOST:PORT"),
+        ("--param repo=a --ca=", "give a path"),
         ("--param repo=a --secret USER_TOKEN=made-up", "only the name"),
         ("--param repo=a --secret made-up", "not known"),
         ("--client helper --secret USER_TOKEN", "USER_TOKEN is empty"),

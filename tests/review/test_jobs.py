@@ -208,3 +208,11 @@ def test_a_gate_of_a_release_without_jobs_is_understood(monkeypatch, tmp_path):
     released = {field.name: 0 for field in fields(HeldRequest) if field.name != "job"}
     monkeypatch.setattr(ApprovalClient, "_ask", lambda *_: [{"waiting": [released]}])
     assert [held.job for held in ApprovalClient(tmp_path, pytest.fail).waiting()] == [None]
+
+
+def test_a_summary_suggests_the_template_and_not_one_jobs_value(tmp_path):
+    refused = denied("issues", job=FIRST, client="fixer", host="code.test", path="/acme/app/issues")
+    path = tmp_path / "audit.jsonl"
+    path.write_text(text(job(FIRST, 2, {}), refused))
+    summary = CliRunner().invoke(main, ["audit", "summary", "--since", "2000-01-01", str(path)])
+    assert '"GET /acme/${repo}/issues"' in summary.stdout

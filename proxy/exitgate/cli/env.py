@@ -11,8 +11,9 @@ from exitgate.api import TOKEN_VARIABLE, check_plain_client, client_variables, l
 from exitgate.cli import options
 from exitgate.cli.output import save
 from exitgate.errors import UserError
+from exitgate.network.listen import parse_proxy_url
 from exitgate.network.trust import ensure_ca
-from exitgate.sandbox.environment import DEFAULT_PROXY, parse_proxy_url
+from exitgate.sandbox.environment import DEFAULT_PROXY
 from exitgate.state import State
 
 

@@ -7,6 +7,7 @@ import click
 
 from exitgate import api
 from exitgate.cli import options
+from exitgate.cli.job_options import PAIRS
 from exitgate.errors import UserError
 
 
@@ -14,9 +15,7 @@ from exitgate.errors import UserError
 @options.policy(required=False)
 @options.agent
 @options.client
-@click.option(
-    "--param", "params", multiple=True, metavar="NAME=VALUE", help="A param of the client's job. Repeatable."
-)
+@click.option("--param", "params", **PAIRS, help="A param of the client's job. Repeatable.")
 @options.state
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.argument("method")
@@ -26,7 +25,7 @@ def explain(
     policy_file: Path | None,
     agent: str | None,
     client: str | None,
-    params: tuple[str, ...],
+    params: dict[str, str],
     state_dir: Path,
     as_json: bool,
     method: str,
@@ -41,17 +40,8 @@ def explain(
     """
     policy = api.load_policy(policy_file, agent=agent)
     try:
-        explanation = policy.explain(
-            method, url, *names, client=client, params=_by_name(params), state=state_dir
-        )
+        explanation = policy.explain(method, url, *names, client=client, params=params, state=state_dir)
     except UserError as error:
         raise click.UsageError(str(error)) from None
     click.echo(json.dumps(explanation.details) if as_json else explanation)
     raise SystemExit(int(explanation.verdict != "allow"))
-
-
-def _by_name(params: tuple[str, ...]) -> dict[str, str]:
-    values = dict(param.split("=", 1) for param in params if "=" in param)
-    if len(values) < len(params):
-        raise UserError("--param takes NAME=VALUE, and each name once.")
-    return values

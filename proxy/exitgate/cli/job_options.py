@@ -21,6 +21,9 @@ def _pairs(context: click.Context, parameter: click.Parameter, given: Sequence[s
     return pairs
 
 
+PAIRS: dict[str, Any] = {"multiple": True, "callback": _pairs, "metavar": "NAME=VALUE"}
+
+
 def _secrets(context: click.Context, parameter: click.Parameter, names: Sequence[str]) -> dict[str, str]:
     """A "name" may be a value, given by mistake. So only a check against the policy quotes one."""
     if any("=" in name for name in names):
@@ -30,11 +33,10 @@ def _secrets(context: click.Context, parameter: click.Parameter, names: Sequence
 
 def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds `params`, `ttl`, `labels` and `secrets`."""
-    pairs: dict[str, Any] = {"multiple": True, "callback": _pairs, "metavar": "NAME=VALUE"}
     decorators = [
-        option("--param", "params", **pairs, help="One of the params in the client's `jobs`."),
+        option("--param", "params", **PAIRS, help="One of the params in the client's `jobs`."),
         option("--ttl", metavar="TIME", help="The job's life: 90s, 30m, 2h.  [default: its max_ttl]"),
-        option("--label", "labels", **pairs, help="A label by which to find the job in the log."),
+        option("--label", "labels", **PAIRS, help="A label by which to find the job in the log."),
         option(
             "--secret",
             "secrets",

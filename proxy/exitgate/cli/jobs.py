@@ -11,7 +11,7 @@ from exitgate.cli import options
 from exitgate.cli.env import ca_option, proxy_option
 from exitgate.cli.job_options import job_options
 from exitgate.cli.output import print_result, say
-from exitgate.terminal import escape_terminal
+from exitgate.terminal import escape_terminal, warn
 
 if TYPE_CHECKING:
     from exitgate.job_api import Jobs, JobStatus
@@ -43,6 +43,7 @@ def start(policy_file: Path, state_dir: Path, **given: Any) -> None:
 @options.state
 def list_jobs(policy_file: Path | None, as_json: bool, state_dir: Path) -> None:
     """Print the live jobs, the oldest first. With -p, also what each has spent of its budget."""
+    _warn_if_broken(policy_file)
     live = _jobs(policy_file, state_dir).list()
     for job in live:
         _print(job, as_json)
@@ -57,6 +58,7 @@ def list_jobs(policy_file: Path | None, as_json: bool, state_dir: Path) -> None:
 @options.state
 def show(job_id: str, policy_file: Path | None, as_json: bool, state_dir: Path) -> None:
     """Print one live job, as `list` does."""
+    _warn_if_broken(policy_file)
     _print(_jobs(policy_file, state_dir).get(job_id) or _no_such_job(state_dir), as_json)
 
 
@@ -75,6 +77,16 @@ def _jobs(policy_file: Path | None, state_dir: Path) -> "Jobs":
     from exitgate.job_api import Jobs  # `exitgate --help` has no use for the store.
 
     return Jobs(policy_file, state=state_dir)
+
+
+def _warn_if_broken(policy_file: Path | None) -> None:
+    from exitgate.policy.loader import PolicyError, load_policy
+
+    try:
+        if policy_file:
+            load_policy(policy_file)
+    except PolicyError as error:
+        warn(f"budgets are left out, since the policy does not load: {str(error).splitlines()[0]}")
 
 
 def _no_such_job(state_dir: Path) -> NoReturn:

@@ -14,6 +14,7 @@ from exitgate.jobs.budgets import budgets_of, counter_of
 from exitgate.jobs.job import ID, Job, check_labels, new_id, new_token
 from exitgate.jobs.sealing import Sealer
 from exitgate.jobs.store import Store
+from exitgate.network.listen import parse_proxy_url
 from exitgate.policy.jobs import MAX_TTL, JobSettings, check_params
 from exitgate.policy.model import Policy
 from exitgate.policy.quantities import parse_duration
@@ -52,6 +53,7 @@ class JobManager:
         values = _check_secrets(client, needed_secrets(policy, client), secrets)
         now = self._store.now()
         job = Job(new_id(), client, checked, check_labels(labels), now, now + seconds)
+        _check_in_the_clear(job, values)
         token = new_token(self._key, client, job.id)
         placeholders = job_placeholders(policy, self._key, client, job.id)
         self._store.add_job(self._sealer.seal(job, token, values))
@@ -86,6 +88,23 @@ class JobManager:
                 for limit, amount in zip(limits, spent, strict=True)
             }
         return described
+
+
+def parse_job_proxy(text: str) -> str:
+    """Where a job finds the gate. Raises ValueError."""
+    url = parse_proxy_url(text)
+    if "@" in url:
+        raise ValueError("leave out the name and token, since the job gets its own.")
+    if not re.fullmatch(r"http://[\w.:\[\]-]+/?", url, re.ASCII | re.IGNORECASE):
+        raise ValueError("write it as http://HOST:PORT.")
+    return url.removesuffix("/")
+
+
+def parse_job_ca(text: str) -> str:
+    """Where a job finds the CA certificate. Raises ValueError."""
+    if not (text and text.isprintable()):
+        raise ValueError("give a path, in printable text.")
+    return text
 
 
 def spell_time(seconds: float) -> str:
@@ -125,6 +144,15 @@ def _check_secrets(client: str, needed: frozenset[str], given: Mapping[str, str]
     if missing := sorted(needed - given.keys()):
         raise UserError(f"The secret {missing[0]} is missing. {takes}.")
     return {name: _value(name, text) for name, text in given.items()}
+
+
+def _check_in_the_clear(job: Job, secrets: Mapping[str, str]) -> None:
+    texts = [text for pair in (*job.params, *job.labels.items()) for text in pair]
+    for name, value in secrets.items():
+        if any(value in text for text in texts):
+            raise UserError(
+                f"A param or a label holds the secret {name}. Those are stored and listed as text."
+            )
 
 
 def _value(name: str, text: object) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, ip_address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from exitgate.errors import StartError, UserError
 
@@ -92,3 +93,15 @@ def format_address(address: tuple[str, int]) -> str:
 
 def is_local(sock: socket.socket) -> bool:
     return sock.family == socket.AF_UNIX or ip_address(sock.getsockname()[0]).is_loopback
+
+
+def parse_proxy_url(text: str) -> str:
+    url = text if "://" in text else f"http://{text}"
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme == "http" and parts.hostname and parts.port and parts.path in ("", "/")
+    except ValueError:
+        sound = False
+    if not sound or any(map(str.isspace, url)):
+        raise ValueError("write it as http://HOST:PORT.")
+    return url

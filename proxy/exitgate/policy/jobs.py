@@ -59,6 +59,10 @@ def is_value(value: object) -> bool:
     return isinstance(value, str) and bool(_VALUE.fullmatch(value) and value.strip("."))
 
 
+def param_variable(name: str) -> str:
+    return f"EXITGATE_PARAM_{name.upper().replace('-', '_')}"
+
+
 def names_in(text: str) -> list[str]:
     """The params that the text names, each once."""
     return list(dict.fromkeys(TEMPLATE.findall(text)))

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from urllib.parse import urlsplit
 
 from exitgate.errors import UserError
+from exitgate.policy.jobs import param_variable
 from exitgate.policy.secrets import EnvSource, SecretSpec, chain
 
 type SecretDetector = Callable[[str], str | None]
@@ -44,20 +44,8 @@ def gate_variables(proxy_url: str, ca_path: str, placeholders: Mapping[str, str]
 
 def job_variables(job_id: str, params: Iterable[tuple[str, str]]) -> dict[str, str]:
     """How a job's command learns what `${job}` and its params stand for."""
-    named = {f"EXITGATE_PARAM_{name.upper().replace('-', '_')}": value for name, value in params}
+    named = {param_variable(name): value for name, value in params}
     return {"EXITGATE_JOB": job_id, **named}
-
-
-def parse_proxy_url(text: str) -> str:
-    url = text if "://" in text else f"http://{text}"
-    try:
-        parts = urlsplit(url)
-        sound = parts.scheme == "http" and parts.hostname and parts.port and parts.path in ("", "/")
-    except ValueError:
-        sound = False
-    if not sound or any(map(str.isspace, url)):
-        raise ValueError("write it as http://HOST:PORT.")
-    return url
 
 
 def basics(secret_in: SecretDetector) -> dict[str, str]:

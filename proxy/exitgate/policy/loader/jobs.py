@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any, cast
 
 from exitgate.policy.jobs import (
@@ -14,6 +15,7 @@ from exitgate.policy.jobs import (
     Budget,
     JobSettings,
     Period,
+    param_variable,
 )
 from exitgate.policy.loader.document import Node
 from exitgate.policy.loader.keys import JobBudgetModel, JobsModel
@@ -45,6 +47,8 @@ def _params(node: Node, problems: Problems) -> frozenset[str]:
             problems.add(node.at(mark), "every job has ${job}, which is its id: remove it from `params`")
         elif name in names:
             problems.add(node.at(mark), "this param is listed twice")
+        elif param_variable(name) in map(param_variable, islice(names, MAX_PARAMS)):
+            problems.add(node.at(mark), f"another param is also ${param_variable(name)} to a job: rename one")
         names.add(name)
     if len(names) > MAX_PARAMS:
         problems.add(node["params"].key_position, f"a client has at most {MAX_PARAMS} params")

@@ -13,10 +13,9 @@ import msgspec
 from exitgate.approvals.queue import MAX_GRANT_SECONDS, Answer, ApprovalQueue
 from exitgate.errors import UserError
 from exitgate.gate.settings import Snapshot
-from exitgate.jobs.manager import JobManager, NewJob
+from exitgate.jobs.manager import JobManager, NewJob, parse_job_ca, parse_job_proxy
 from exitgate.policy.quantities import parse_duration
 
-_PROXY = re.compile(r"(?:http://)?((?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5}))/?")
 _NAME_CHARS = 256
 
 type DescribeStart = Callable[[NewJob, str, str], dict[str, Any]]
@@ -66,12 +65,10 @@ class ControlApi:
 
     def start_job(self, request: ControlRequest) -> object:
         body = _decode(request.body, StartBody)
-        proxy = self.proxy if body.proxy is None else _proxy_url(body.proxy)
+        proxy = self.proxy if body.proxy is None else _parsed("proxy", body.proxy, parse_job_proxy)
         if proxy is None:
             raise UserError("The gate listens on a Unix socket. Say in `proxy` where the job finds it.")
-        ca = self.ca if body.ca is None else body.ca
-        if not (ca and ca.isprintable()):
-            raise UserError("`ca` must be a path, in printable text.")
+        ca = self.ca if body.ca is None else _parsed("ca", body.ca, parse_job_ca)
         new = self.jobs.start(
             request.snapshot.policy,
             body.client,
@@ -156,11 +153,11 @@ def _decode[T](body: bytes, shape: type[T]) -> T:
         raise UserError("The body must be a JSON object, in UTF-8.") from None
 
 
-def _proxy_url(text: str) -> str:
-    found = _PROXY.fullmatch(text)
-    if not (found and 0 < int(found[2]) < 65536):
-        raise UserError("Write `proxy` as http://HOST:PORT, with no login.")
-    return f"http://{found[1]}"
+def _parsed(key: str, text: str, parse: Callable[[str], str]) -> str:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UserError(f"In `{key}`, {error}") from None
 
 
 def _grant_seconds(approve: bool, text: str) -> float:
