@@ -16,6 +16,7 @@ from exitgate.jobs.job import Job, new_token
 from exitgate.jobs.sealing import Sealer
 from exitgate.jobs.store import Charge, StoredJob, StoreUnavailable
 from exitgate.jobs.store.sqlite import SqliteStore
+from tests.support.gate import eventually
 
 KEY = bytes(32)
 LATER = 2.0**32
@@ -123,3 +124,14 @@ def test_version_1_keeps_opening(keep, tmp_path):
     assert sealer.open(sealed) == Job("0" * 16, "fixer", (("repo", "app"),), {"user": "ann"}, 1.0, LATER)
     assert sealer.open_secrets(sealed, b"made-up-token")["USER_TOKEN"].reveal() == b"made-up-value"
     assert store.spent([f"job/{sealed.id}/requests"]) == [7]
+
+
+def test_a_writer_keeps_trying_so_that_it_meets_a_busy_ones_short_gaps(open_store, monkeypatch):
+    monkeypatch.setattr("exitgate.jobs.store.sqlite._WAIT_SECONDS", 10)
+    store, busy, tries = open_store(), open_store(), []
+    store.sweep()
+    store._database.set_trace_callback(tries.append)
+    with ThreadPoolExecutor(1) as pool, busy._transaction():
+        pool.submit(store.add_job, stored("a"))
+        eventually(lambda: tries.count("BEGIN IMMEDIATE") > 30, seconds=5)
+    assert busy.job_ids() == {"a"}

@@ -112,7 +112,7 @@ class SqliteStore:
             if sync != self._sync:
                 database.execute(f"PRAGMA synchronous = {sync}")
                 self._sync = sync
-            database.execute("BEGIN IMMEDIATE")
+            _begin(database)
             yield database
 
     @contextmanager
@@ -137,10 +137,22 @@ def _open(path: Path) -> sqlite3.Connection:
         version = _version(database) or _create(path, database)
         if version != VERSION:
             raise sqlite3.DatabaseError(f"a newer exitgate wrote it, in version {version} of the format")
+        database.execute("PRAGMA busy_timeout = 1")  # From here on, `_begin` does the waiting.
     except BaseException:
         database.close()
         raise
     return database
+
+
+def _begin(database: sqlite3.Connection) -> None:
+    """Tries every millisecond. SQLite's own pauses grow, and miss the gaps that a busy writer leaves."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while not database.in_transaction:
+        try:
+            database.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
 
 
 def _version(database: sqlite3.Connection) -> int:
