@@ -1,16 +1,25 @@
 """Budgets are exact: under concurrency, between gates, and across a kill."""
 
+import socket
+import struct
 import subprocess
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
+from h2.errors import ErrorCodes
+from websockets.exceptions import ConnectionClosed
 
+from exitgate.approvals.queue import Answer
+from exitgate.engine.transport.pool import Pool
 from exitgate.jobs.budgets import Limit, counter_of
 from exitgate.jobs.store.sqlite import SqliteStore
 from tests.support.gate import InProcessGate, ServedGate, eventually, exchange
 from tests.support.jobs import GateJobs
+from tests.support.websocket import WebSocketOrigin, open_websocket
 
 URL = "https://api.test/"
 CHUNKED = ["-H", "Transfer-Encoding: chunked", "--http1.1"]
@@ -139,3 +148,85 @@ def test_periods_follow_the_calendar(per, name, end):
     now = datetime.fromisoformat("2031-12-31T22:30Z").timestamp()
     counter = counter_of(Limit("ci", None, per, "upload", 1), now)
     assert counter == (f"client/ci/{name}/upload", datetime.fromisoformat(end).timestamp())
+
+
+def test_a_request_that_leaves_while_it_is_charged_costs_nothing(job_gate, plain, monkeypatch):
+    gate = job_gate(fixer(requests=5, upload=100), web=plain.service("http://web.test", allow="all"))
+    job, charged, go_on = gate.jobs.start(), threading.Event(), threading.Event()
+
+    def slowly(store, batch, spend=SqliteStore.spend):
+        refused = spend(store, batch)
+        charged.set()
+        go_on.wait(20)
+        return refused
+
+    monkeypatch.setattr(SqliteStore, "spend", slowly)
+    monkeypatch.setattr("exitgate.jobs.store.background.WAIT_SECONDS", 20)
+    with gate.connect() as sock:
+        head = f"POST http://web.test/ HTTP/1.1\r\nHost: web.test\r\nContent-Length: 100\r\n{job.header}\r\n"
+        sock.sendall(head.encode())
+        assert charged.wait(20)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    gate.wait_for("request")
+    go_on.set()
+    eventually(lambda: spent(gate, job) == {"requests": 0, "upload": 0}, seconds=5)
+
+
+@pytest.mark.parametrize("status", [200, 504])
+def test_a_body_that_is_sent_again_counts_once_even_if_the_second_try_fails(
+    job_gate, origin2, monkeypatch, status
+):
+    async def no_connection(*_):
+        raise TimeoutError
+
+    def refuse_once(peer, stream, request):
+        if len(origin2.seen) > 1:
+            return peer.reply(stream)
+        if status != 200:
+            monkeypatch.setattr(Pool, "dial", no_connection)
+        peer.conn.reset_stream(stream, ErrorCodes.REFUSED_STREAM)
+        return peer.flush()
+
+    origin2.default = refuse_once
+    gate = job_gate(fixer(requests=5, upload=100), api=origin2.service("api.test"))
+    job = gate.jobs.start()
+    assert gate.curl(*job.login, "--http2", URL, "-d", "x" * 60).status == status
+    assert gate.curl(*job.login, "--http2", URL, "-d", "x" * 60).status == 402
+    assert spent(gate, job) == {"requests": 1, "upload": 60}
+
+
+def test_a_websockets_frames_count(job_gate, keep):
+    echo = keep(WebSocketOrigin(lambda peer: [peer.send(message) for message in peer]))
+    gate = job_gate(fixer(requests=5, upload=100), api=echo.service("api.test", allow="WS /chat"))
+    job = gate.jobs.start()
+    as_job = SimpleNamespace(ca=gate.ca, url=gate.url.replace("//", f"//{job.login[1]}@"))
+    with open_websocket(as_job) as peer:
+        peer.send("x" * 60)
+        assert peer.recv(20) == "x" * 60
+        peer.send("x" * 60)
+        with pytest.raises(ConnectionClosed, match="budget_exhausted"):
+            peer.recv(20)
+    assert spent(gate, job) == {"requests": 1, "upload": 66}
+
+
+def test_report_only_keeps_a_budget_and_a_body_over_it_is_never_invited(job_gate, keep, origin):
+    strict = job_gate(fixer(upload=10), {"allow": "GET /"})
+    gate, job = keep(InProcessGate(strict.policy_file, report_only=True)), strict.jobs.start()
+    expecting = [*job.login, "-v", "-H", "Expect: 100-continue", URL, "-d", "x" * 10]
+    first, second = gate.curl(*expecting), gate.curl(*expecting)
+    assert (first.status, second.status, len(origin.seen)) == (200, 402, 1)
+    assert "100 Continue" not in second.stderr
+
+
+def test_an_approval_is_for_one_job_and_a_declined_request_costs_nothing(job_gate, origin):
+    gate = job_gate(fixer(requests=5, upload=100), {"ask": "POST /**"})
+    one, other, approvals = gate.jobs.start(), gate.jobs.start(), gate.setup.approvals
+    with ThreadPoolExecutor(1) as pool:
+        for job, answer in ((one, Answer(True, "ann", "cli", 600)), (other, Answer(False, "ann", "cli"))):
+            reply = pool.submit(gate.curl, *job.login, URL, "-d", "123")
+            eventually(approvals.waiting)
+            approvals.settle(approvals.waiting()[0].id, answer)
+            assert (reply.result().status == 200) == answer.approve
+    assert gate.curl(*one.login, URL, "-d", "123").status == 200
+    assert spent(gate, one) == {"requests": 2, "upload": 6}
+    eventually(lambda: spent(gate, other) == {"requests": 0, "upload": 0})

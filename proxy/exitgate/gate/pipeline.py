@@ -247,7 +247,7 @@ class Gate:
         self._live.discard(attempt := forward.attempt)
         attempt.unlock_login()
         if attempt.meter:
-            attempt.meter.settle(forwarded=True, sent=flow.body.bytes_sent)
+            attempt.meter.settle(forwarded=True)
         answer = None if flow.replied or flow.abandoned else flow.failure
         record = attempt.response_record(forward.filter.count, forward.filter.removed, answer)
         self._settings.audit.write_best_effort("response", record)
@@ -293,7 +293,7 @@ class Gate:
         attempt.unlock_login()
         attempt.target = attempt.target or normalise.evident_target(attempt.flow)
         if attempt.meter:
-            attempt.meter.settle(forwarded=False, sent=0)
+            attempt.meter.settle(forwarded=False)
         if not attempt.client:
             with suppress(Refusal):
                 self._note_sender(attempt)

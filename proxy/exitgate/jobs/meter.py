@@ -1,7 +1,9 @@
 """What one request takes from budgets. Everything is paid for before it is sent, and the rest given back."""
 
+import asyncio
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from exitgate.jobs.budgets import Limit, Unit, counter_of
@@ -25,6 +27,8 @@ class Meter:
         self._store = store
         self._covered: dict[Unit, int] = {"requests": 0, "upload": 0}
         self._paid: dict[_Account, int] = {}
+        self._sent = 0
+        """The furthest that the body has got. A retry starts again, and may not get as far."""
 
     async def admit(self, declared: int) -> None:
         """For the request itself, and the bytes that it says its body has."""
@@ -33,9 +37,10 @@ class Meter:
     async def cover(self, upload: int) -> None:
         """Before the body, with its next piece, reaches this many bytes."""
         await self._pay({"upload": upload})
+        self._sent = max(self._sent, upload)
 
-    def settle(self, *, forwarded: bool, sent: int) -> None:
-        unused = {"requests": 0 if forwarded else 1, "upload": self._covered["upload"] - sent}
+    def settle(self, *, forwarded: bool) -> None:
+        unused = {"requests": 0 if forwarded else 1, "upload": self._covered["upload"] - self._sent}
         refunds = [
             Charge(account.counter, -min(paid, unused[account.unit]), None, account.until)
             for account, paid in self._paid.items()
@@ -53,13 +58,25 @@ class Meter:
             if due.get(limit.unit, 0) > 0:
                 counter, until = counter_of(limit, now)
                 charges[Charge(counter, due[limit.unit], limit.most, until)] = limit
-        if charges and (refused := await self._store.spend(list(charges))):
+        if charges and (refused := await self._spend(list(charges))):
             raise _exhausted(charges[refused], refused.until - now)
         for charge, limit in charges.items():
             account = _Account(limit.unit, charge.counter, charge.until)
             self._paid[account] = self._paid.get(account, 0) + charge.amount
         for unit, amount in due.items():
             self._covered[unit] += max(0, amount)
+
+    async def _spend(self, charges: list[Charge]) -> Charge | None:
+        outcome = self._store.spend(charges)
+        try:
+            return await asyncio.shield(outcome)
+        except asyncio.CancelledError:  # The request has ended, and the store may yet make its charges.
+            outcome.add_done_callback(partial(self._give_back, charges))
+            raise
+
+    def _give_back(self, charges: list[Charge], outcome: asyncio.Future[Charge | None]) -> None:
+        if not outcome.exception() and outcome.result() is None:
+            self._store.spend([charge._replace(amount=-charge.amount, limit=None) for charge in charges])
 
 
 def _exhausted(limit: Limit, seconds_left: float) -> Refusal:
