@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -217,3 +218,29 @@ def test_a_policy_without_jobs_or_budgets_makes_no_store_and_imports_none(job_ga
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
     assert not gate.state.store_path.exists()
+
+
+def test_a_reload_does_not_end_a_job_that_is_still_being_looked_up(job_gate, plain, monkeypatch):
+    gate = job_gate(FIXER, web=plain.service("http://web.test", allow="all"))
+    job, asked, go_on = gate.jobs.start(), threading.Event(), threading.Event()
+
+    def slowly(store, job_id, look_up=SqliteStore.job):
+        asked.set()
+        go_on.wait(20)
+        return look_up(store, job_id)
+
+    monkeypatch.setattr(SqliteStore, "job", slowly)
+    monkeypatch.setattr("exitgate.jobs.store.background.WAIT_SECONDS", 20)
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(gate.curl, *job.login, "http://web.test/")
+        assert asked.wait(20)
+        edit(gate, lambda policy: policy["services"]["api"].update(deny="/other"))
+        go_on.set()
+        assert reply.result().status == 200
+
+
+def test_jobs_share_no_connection_to_an_origin(job_gate, origin2):
+    gate = job_gate(FIXER, api=origin2.service("api.test"))
+    one, other = gate.jobs.start(), gate.jobs.start()
+    assert [gate.curl(*job.login, "--http2", URL).status for job in (one, one, other)] == [200] * 3
+    assert origin2.connections == 2

@@ -73,13 +73,16 @@ class GateJobs:
         raise Refusal(Reason.UNKNOWN_CLIENT, why, fields=PROXY_AUTHENTICATE)
 
     def view(self, shared: Snapshot, live: LiveJob) -> JobView:
+        """The same one until the policy changes: the gate judges a request again whenever it differs."""
         earlier = live.under_policy if isinstance(live.under_policy, JobView) else None
         if earlier and earlier.shared is shared:
             return earlier
         policy, job = shared.policy, live.job
         client = policy.clients.get(job.client)
         if not (client and client.jobs):  # It is being refused, and its secrets must still be redacted.
-            return JobView(shared, Snapshot(policy, (earlier.snapshot if earlier else shared).keyring), ())
+            keyring = (earlier.snapshot if earlier else shared).keyring
+            live.under_policy = view = JobView(shared, Snapshot(policy, keyring), ())
+            return view
         declared = [(name, value) for name, value in job.params if name in client.jobs.params]
         params = tuple(sorted([*declared, (JOB_PARAM, job.id)]))
         keyring = job_keyring(

@@ -358,7 +358,7 @@ class Gate:
 
     def _end_unless_allowed(self, attempt: Attempt) -> None:
         try:
-            if attempt in self._live:
+            if attempt in self._live and attempt.request:  # With none, its job is still being looked up.
                 self._check_again(attempt)
         except Exception as error:
             attempt.flow.end(error if isinstance(error, Refusal) else faults.report(error))
