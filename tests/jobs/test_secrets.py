@@ -11,6 +11,7 @@ from exitgate.credentials.inject.message import MessageRules
 from exitgate.credentials.job_keyring import job_keyring
 from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.sources import any_source
+from exitgate.credentials.sources.lease import Lease
 from exitgate.policy.decide import PolicyRequest, decide
 from exitgate.policy.hosts import Target
 from exitgate.policy.loader import PolicyError, load_policy
@@ -18,6 +19,8 @@ from exitgate.reasons import Refusal
 from tests.support.gate import SECRET, InProcessGate
 from tests.support.issuers import GitHubServer, app_key
 from tests.support.jobs import GateJobs
+from tests.support.tokens import URL as TOKEN_URL
+from tests.support.tokens import TokenServer
 
 URL = "https://api.test/"
 KEY = bytes(32)
@@ -152,7 +155,8 @@ def test_mistakes_with_from_job(policy_file, secret, clients, message):
 
 def test_a_job_signs_with_its_own_aws_keys(start, origin):
     names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
-    gate, jobs = start({"api": origin.service("api.test", secrets=names)}, dict.fromkeys(names, FROM_JOB))
+    service = origin.service("api.test", secrets=names, allow=["GET /", "/bucket/${job}/**"])
+    gate, jobs = start({"api": service}, dict.fromkeys(names, FROM_JOB))
     one, other = (jobs.start(secrets={names[0]: f"MADEUPKEYID{n}", names[1]: ALICE}) for n in (1, 2))
     scope = f"{one.placeholders[names[0]]}/20260101/us-east-1/s3/aws4_request"
     signed = [
@@ -162,6 +166,9 @@ def test_a_job_signs_with_its_own_aws_keys(start, origin):
     assert gate.curl(*one.login, *signed, URL).status == 200
     assert gate.curl(*other.login, *signed, URL).reason == "secret_not_allowed"
     assert ["Credential=MADEUPKEYID1/" in seen.header("authorization") for seen in origin.seen] == [True]
+    copy = [*one.login, *signed, "-X", "PUT", f"{URL}bucket/{one.id}/b", "-H"]
+    assert gate.curl(*copy, f"X-Amz-Copy-Source: bucket/{one.id}/a").status == 200
+    assert "S3 copy" in gate.curl(*copy, f"X-Amz-Copy-Source: bucket/{other.id}/a").text
 
 
 def test_messages_and_open_replies_get_a_token_that_is_minted_later(policy_file, keep, monkeypatch):
@@ -205,3 +212,35 @@ def test_many_clients_of_one_host_are_judged_and_masked_as_a_few_are(start, orig
     assert set(gate.curl(*PLAIN_LOGIN, URL).text) == set("* ")
     assert gate.curl(*PLAIN_LOGIN, URL + "denied").reason == "denied_by_rule"
     assert gate.curl(*PLAIN_LOGIN, "-H", "X-Two: strangers-key", URL).reason == "foreign_credential"
+
+
+def test_a_jobs_minted_token_is_renewed_and_the_old_one_stays_masked(start, origin, keep, monkeypatch):
+    github = keep(GitHubServer())
+    services = {"api": origin.service("api.test", secrets=["TOKEN"], inject={"X-Key": "{TOKEN}"})}
+    clients = {"fixer": {"services": ["api"], "jobs": {"params": ["repo"]}}}
+    gate, jobs = start(services, {"TOKEN": github.source(repositories=["${repo}"])}, clients)
+    origin.default = lambda handler: handler.reply(" ".join(github.tokens).encode())
+    job = jobs.start(repo="docs")
+    gate.curl(*job.login, URL)
+    monkeypatch.setattr(Lease, "expired", property(lambda _: len(github.tokens) < 2))
+    monkeypatch.setattr("exitgate.credentials.sources.lease._REFRESH_AT", 0)
+    assert set(gate.curl(*job.login, URL).text) == set("* ")
+    assert [seen.header("x-key") for seen in origin.seen] == github.tokens[:2]
+    assert github.asked["repositories"] == ["docs"]
+
+
+def test_a_clients_jobs_share_one_limit_on_refreshes_of_a_login(start, keep, tmp_path, monkeypatch):
+    monkeypatch.setattr("exitgate.gate.refresh.REFRESHES_AN_HOUR", 2)
+    server = keep(TokenServer(tmp_path / "tool" / "auth.json"))
+    gate, jobs = start(server.services(), server.secrets(), {"fixer": {"services": ["login"], "jobs": {}}})
+
+    def refresh(job, owner):
+        form = f"grant_type=refresh_token&refresh_token={owner.placeholders['REFRESH']}"
+        return gate.curl(*job.login, TOKEN_URL, "-d", form)
+
+    one, two, three = (jobs.start() for _ in range(3))
+    assert refresh(two, one).reason == "secret_not_allowed"
+    for job in (one, two):
+        assert json.loads(refresh(job, job).body)["access_token"] == job.placeholders["ACCESS"]
+    assert refresh(three, three).reason == "rate_limited"
+    assert server.login_works

@@ -98,7 +98,7 @@ class Gate:
             destination = await self._resolve(attempt, target, decision.route)
             body = await plan.body_to_fill(flow)
             if attempt.refresh:
-                attempt.refresh.count(self._refreshes[attempt.refresh.path, attempt.sender])
+                attempt.refresh.count(self._refreshes[attempt.refresh.path, attempt.client])
                 await attempt.refresh.lock(self._settings.source.may_replace)
             values = await attempt.snapshot.keyring.values(plan.names)
             if attempt.snapshot is self._in_force(attempt):
