@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from exitgate.credentials.mask.forms import JOB_TOKEN_PREFIX
 from exitgate.errors import UserError
 from exitgate.policy.jobs import Params
 
@@ -16,7 +17,7 @@ MAX_LABELS = 32
 _LABEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,62}")
 _LABEL_CHARS = 256
 ID = "[0-9a-f]{16}"
-_TOKEN = re.compile(rf"(exitgate_job_({ID})[0-9a-f]{{32}})([0-9a-f]{{16}})".encode())
+_TOKEN = re.compile(rf"({JOB_TOKEN_PREFIX}({ID})[0-9a-f]{{32}})([0-9a-f]{{16}})".encode())
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,7 @@ def new_id() -> str:
 
 
 def new_token(key: bytes, client: str, job_id: str) -> bytes:
-    body = f"exitgate_job_{job_id}{secrets.token_hex(16)}".encode()
+    body = f"{JOB_TOKEN_PREFIX}{job_id}{secrets.token_hex(16)}".encode()
     return body + _signature(key, client, body)
 
 
