@@ -98,7 +98,7 @@ class Gate:
             destination = await self._resolve(attempt, target, decision.route)
             body = await plan.body_to_fill(flow)
             if attempt.refresh:
-                attempt.refresh.count(self._refreshes[attempt.refresh.path, attempt.sender])
+                attempt.refresh.count(self._refreshes[attempt.refresh.path, attempt.client])
                 await attempt.refresh.lock(self._settings.source.may_replace)
             values = await attempt.snapshot.keyring.values(plan.names)
             if attempt.snapshot is self._in_force(attempt):
@@ -247,7 +247,7 @@ class Gate:
         self._live.discard(attempt := forward.attempt)
         attempt.unlock_login()
         if attempt.meter:
-            attempt.meter.settle(forwarded=True, sent=flow.body.bytes_sent)
+            attempt.meter.settle(forwarded=True)
         answer = None if flow.replied or flow.abandoned else flow.failure
         record = attempt.response_record(forward.filter.count, forward.filter.removed, answer)
         self._settings.audit.write_best_effort("response", record)
@@ -293,7 +293,7 @@ class Gate:
         attempt.unlock_login()
         attempt.target = attempt.target or normalise.evident_target(attempt.flow)
         if attempt.meter:
-            attempt.meter.settle(forwarded=False, sent=0)
+            attempt.meter.settle(forwarded=False)
         if not attempt.client:
             with suppress(Refusal):
                 self._note_sender(attempt)
@@ -358,7 +358,7 @@ class Gate:
 
     def _end_unless_allowed(self, attempt: Attempt) -> None:
         try:
-            if attempt in self._live:
+            if attempt in self._live and attempt.request:  # With none, its job is still being looked up.
                 self._check_again(attempt)
         except Exception as error:
             attempt.flow.end(error if isinstance(error, Refusal) else faults.report(error))
