@@ -184,9 +184,7 @@ def test_messages_and_open_replies_get_a_token_that_is_minted_later(policy_file,
     }
     policy = load_policy(policy_file(services, secrets, clients=clients))
     shared = Keyring.of(policy, KEY, tokens=False, earlier=None, guard=any_source)
-    one, other = (
-        job_keyring(policy, shared, KEY, "fixer", (("job", n), ("repo", "app")), {}, None) for n in "12"
-    )
+    one, other = (job_keyring(shared, KEY, "fixer", (("job", n), ("repo", "app")), {}, None) for n in "12")
     request = PolicyRequest(Target("https", "api.test", 443), "WS", "/", client="fixer")
     assert MessageRules.of(decide(policy, replace(request, client="plain"))) is None
     rules, masker = MessageRules.of(decide(policy, request)), one.masker(frozenset(["TOKEN"]))

@@ -105,3 +105,8 @@ def test_a_plain_run_is_a_job_in_the_log_alone(box):
 
 def test_a_plain_run_takes_no_params(box):
     assert "has `jobs`" in box.run("--param", "repo=app", "--", "true").stderr
+
+
+def test_a_run_that_ends_before_its_gate_is_up_is_still_the_last_job(box):
+    assert box.run("--", "true").returncode == 0
+    assert [record["event"] for record in records(box)] == ["start", "job", "seal", "stop"]

@@ -14,7 +14,7 @@ from tests.support.websocket import WebSocketOrigin, open_websocket
 
 BEFORE_SENDING = [
     "gate.pipeline:Gate.intercepts",
-    "gate.pipeline:identify",
+    "gate.senders:identify",
     "gate.pipeline:Gate.certificate_for",
     "engine.transport.tls:_leaf_context",
     "engine.transport.connection:Connection.secure",

@@ -62,8 +62,8 @@ class InnerGate(Gate):
     async def refuse_connect(self, flow: Flow) -> Response | None:
         """The reply to a client's own CONNECT, if that is not to be opened. git waits for a 407 there."""
         try:
-            await self.look_up_job(flow)
-            self._identify(flow)
+            await self.senders.look_up_job(flow)
+            self.senders.identify(flow)
             normalise.connection_target(ConnectionInfo(connect=flow.request))
         except Refusal as refusal:
             return self.refuse(flow, refusal)

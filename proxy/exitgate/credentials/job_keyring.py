@@ -158,7 +158,6 @@ class JobKeyring(Keyring):
 
 
 def job_keyring(
-    policy: Policy,
     shared: Keyring,
     key: bytes,
     client: str,

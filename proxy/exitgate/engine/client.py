@@ -102,7 +102,7 @@ class ClientConnection(Connection):
 
     def _identify(self, login: bytes, request: Request | None) -> None:
         try:
-            client = self._clients.gate.client_of(login)
+            client = self._clients.gate.senders.share_of(login)
             refusal = self._clients.identify(self, client) if client else None
         except Exception as error:
             refusal = faults.report(error)
@@ -122,7 +122,7 @@ class ClientConnection(Connection):
             self._capture(dialled, request.headers.get("exitgate-host"))
         elif is_connect and stand_in:
             self._capture(stand_in, self._clients.sockets.host_at(stand_in), stream)
-        elif is_connect and self._clients.gate.is_new_job(flow):
+        elif is_connect and self._clients.gate.senders.is_new_job(flow):
             self._tunnel_start = self.scheduler.create_task(partial(self._connect_new_job, flow, stream))
         elif is_connect:
             self._connect(flow, stream)
@@ -142,7 +142,7 @@ class ClientConnection(Connection):
 
     async def _connect_new_job(self, flow: Flow, stream: Stream) -> None:
         try:
-            await self._clients.gate.look_up_job(flow)
+            await self._clients.gate.senders.look_up_job(flow)
             self._connect(flow, stream)
         except Exception as error:
             refusal = error if isinstance(error, Refusal) else faults.report(error)

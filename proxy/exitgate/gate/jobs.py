@@ -3,8 +3,11 @@
 This is imported only for a policy that has `jobs` or a `budget`.
 """
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from exitgate.audit.records import JobRecord
 from exitgate.credentials.job_keyring import job_keyring
@@ -35,9 +38,8 @@ class JobLogin(NamedTuple):
 class JobView(NamedTuple):
     """A job under one policy."""
 
-    shared: Snapshot
     snapshot: Snapshot
-    """The same policy, with the job's keyring."""
+    """With the job's keyring."""
     params: Params
 
 
@@ -61,9 +63,9 @@ class GateJobs:
         if not self.live.has_met(login.token):
             await self.live.look_up(login.id, login.token)
 
-    def job(self, policy: Policy, login: JobLogin) -> LiveJob:
-        """Raises a `Refusal` unless the job lives, under this policy."""
-        live, client = self.live.get(login.token), policy.clients.get(login.client)
+    def job(self, login: JobLogin) -> LiveJob:
+        """Raises a `Refusal` unless the job lives, under the policy in force."""
+        live, client = self.live.get(login.token), self._shared.policy.clients.get(login.client)
         if not (client and client.jobs):
             why = "The policy no longer has jobs for this job's client."
         elif live and self.store.store.now() < min(live.job.expires, live.job.started + client.jobs.max_ttl):
@@ -72,36 +74,49 @@ class GateJobs:
             why = "This job has ended: it was revoked, or its time is up."
         raise Refusal(Reason.UNKNOWN_CLIENT, why, fields=PROXY_AUTHENTICATE)
 
-    def view(self, shared: Snapshot, live: LiveJob) -> JobView:
+    def follow(self, shared: Snapshot) -> None:
+        self._shared = shared
+        self._views: WeakKeyDictionary[LiveJob, JobView] = WeakKeyDictionary()
+
+    def view(self, live: LiveJob) -> JobView:
         """The same one until the policy changes: the gate judges a request again whenever it differs."""
-        earlier = live.under_policy if isinstance(live.under_policy, JobView) else None
-        if earlier and earlier.shared is shared:
-            return earlier
-        policy, job = shared.policy, live.job
-        client = policy.clients.get(job.client)
-        if not (client and client.jobs):  # It is being refused, and its secrets must still be redacted.
-            keyring = (earlier.snapshot if earlier else shared).keyring
-            live.under_policy = view = JobView(shared, Snapshot(policy, keyring), ())
-            return view
-        declared = [(name, value) for name, value in job.params if name in client.jobs.params]
-        params = tuple(sorted([*declared, (JOB_PARAM, job.id)]))
-        keyring = job_keyring(
-            policy,
-            shared.keyring,
-            self._settings.placeholder_key,
-            job.client,
-            params,
-            live.secrets,
-            earlier.snapshot.keyring if earlier else None,
-        )
-        live.under_policy = view = JobView(shared, Snapshot(policy, keyring), params)
+        view = self._views.get(live)
+        if view is None:
+            view = self._views[live] = self._make_view(live)
         return view
 
-    def log(self, shared: Snapshot, live: LiveJob) -> None:
+    def _make_view(self, live: LiveJob) -> JobView:
+        policy, keyring, job = self._shared.policy, self._shared.keyring, live.job
+        client = policy.clients.get(job.client)
+        if not (client and client.jobs):  # It is being refused, and its secrets must still be redacted.
+            return JobView(Snapshot(policy, live.keyring or keyring), ())
+        declared = [(name, value) for name, value in job.params if name in client.jobs.params]
+        params = tuple(sorted([*declared, (JOB_PARAM, job.id)]))
+        key = self._settings.placeholder_key
+        live.keyring = job_keyring(keyring, key, job.client, params, live.secrets, live.keyring)
+        return JobView(Snapshot(policy, live.keyring), params)
+
+    @asynccontextmanager
+    async def serving_run(self) -> AsyncIterator[None]:
+        """For `exitgate run`: logs its job before any request, and ends it while the log is still open.
+
+        If the store fails, the first request logs the job, and the launcher revokes it.
+        """
+        login = self.login(b"")
+        assert login
+        with suppress(Refusal):
+            await self.look_up(login)
+            self.log(self.job(login))
+        yield
+        with suppress(Refusal):
+            await self.store.call("watch", partial(self.store.store.revoke, login.id))
+            await self.live.watch()
+
+    def log(self, live: LiveJob) -> None:
         """The `job` record, if this gate has not written it yet."""
         if live.logged:
             return
-        job, redact = live.job, self.view(shared, live).snapshot.keyring.redact
+        job, redact = live.job, self.view(live).snapshot.keyring.redact
 
         def redacted(pairs: Mapping[str, str]) -> dict[str, str]:
             return {redact(name): redact(value) for name, value in pairs.items()}

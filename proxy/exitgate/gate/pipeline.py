@@ -7,12 +7,11 @@ nothing is sent unlogged, and the record says what became of the request.
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Container
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from exitgate import faults
 from exitgate.gate import normalise, secrets, verdicts
@@ -20,8 +19,8 @@ from exitgate.gate.approving import Approver
 from exitgate.gate.attempt import Attempt
 from exitgate.gate.flow import ConnectionInfo, Destination, FillMessage, Flow
 from exitgate.gate.masking import ResponseFilter
-from exitgate.gate.normalise import identify, login_of
 from exitgate.gate.operations import Parsers, read_operations
+from exitgate.gate.senders import Senders
 from exitgate.gate.settings import GateSettings, Snapshot
 from exitgate.http.fields import changed_names, well_formed
 from exitgate.http.messages import Headers, Response
@@ -32,9 +31,6 @@ from exitgate.policy.decide import Decision, PolicyRequest, decide, is_tcp
 from exitgate.policy.hosts import Target
 from exitgate.policy.model import Route
 from exitgate.reasons import Reason, Refusal
-
-if TYPE_CHECKING:
-    from exitgate.gate.jobs import GateJobs, JobLogin
 
 _MOMENT_SECONDS = 0.02
 """A request that has waited longer is judged again, since a token or a service may have ended meanwhile."""
@@ -65,9 +61,7 @@ class Gate:
         self._parsers = Parsers()
         self._refreshes: defaultdict[tuple[Path, str | None], deque[float]] = defaultdict(deque)
         self._live: set[Attempt] = set()
-        self._jobs: GateJobs | None = None
-        """From the first policy on that uses the store."""
-        self.put_in_force(Snapshot(settings.policy, settings.keyring))
+        self.senders = Senders(settings)
 
     async def admit(self, flow: Flow) -> Forward | Response:
         """The verdict on a request: permission to forward it, or the gate's own reply."""
@@ -84,13 +78,15 @@ class Gate:
         flow = attempt.flow
         assert flow.request
         began = time.monotonic()
-        await self._admit_sender(attempt)
+        await self.senders.admit(attempt)
         attempt.target = target = normalise.target_of(flow.connection_info, flow.request)
         stripped = [] if target.scheme == "tcp" else normalise.removed_headers(flow.request)
         attempt.request = normalise.normalise(flow.connection_info, flow.request, target, attempt.client)
         attempt.head = flow.request.data.path, flow.request.headers.fields
         decision, plan = await self._judge(attempt)
-        await self._charge(attempt)  # First, so that a job with no budget left uses none of a shared rate.
+        await self.senders.charge(
+            attempt
+        )  # First, so that a job with no budget left uses none of a shared rate.
         self._rates.spend(decision.limited_services)
         while True:
             if decision.verdict == "ask":
@@ -101,11 +97,11 @@ class Gate:
                 attempt.refresh.count(self._refreshes[attempt.refresh.path, attempt.client])
                 await attempt.refresh.lock(self._settings.source.may_replace)
             values = await attempt.snapshot.keyring.values(plan.names)
-            if attempt.snapshot is self._in_force(attempt):
+            if attempt.snapshot is self.senders.in_force(attempt):
                 break
             attempt.unlock_login()
             decision, plan = await self._judge(attempt)  # The policy changed while it waited.
-            await self._charge(attempt)
+            await self.senders.charge(attempt)
         if time.monotonic() - began > _MOMENT_SECONDS:
             self._check_again(attempt)
         plan.inject(flow, body, values)
@@ -122,21 +118,21 @@ class Gate:
         assert attempt.request
         attempt.judged = False
         while True:
-            attempt.snapshot = snapshot = self._in_force(attempt)
-            attempt.request = self._with_params(attempt)
+            attempt.snapshot = snapshot = self.senders.in_force(attempt)
+            attempt.request = self.senders.with_params(attempt)
             policy, flow, request = snapshot.policy, attempt.flow, attempt.request
             attempt.decision = decision = decide(policy, request)
             verdicts.limit_upload(flow, decision.limited_services)
             if decision.unread:
                 request, decision = await read_operations(self._parsers, policy, flow, request, decision)
                 attempt.request, attempt.decision = request, decision
-            if snapshot is self._in_force(attempt):
+            if snapshot is self.senders.in_force(attempt):
                 attempt.waived = verdicts.enforce(
                     policy, request, decision, report_only=self._may_waive(request.target)
                 )
                 plan = await secrets.plan(policy, snapshot.keyring, flow, request, decision)
                 await self._check_refresh(attempt, request, decision)
-            if snapshot is self._in_force(attempt):
+            if snapshot is self.senders.in_force(attempt):
                 attempt.secrets, attempt.judged = plan.names, True
                 return decision, plan
 
@@ -148,7 +144,7 @@ class Gate:
         from exitgate.gate.messages import MessageInjector
 
         return MessageInjector(
-            rules, attempt, self._settings.audit, partial(self._in_force, attempt), self._check_again
+            rules, attempt, self._settings.audit, partial(self.senders.in_force, attempt), self._check_again
         ).fill
 
     async def _check_refresh(self, attempt: Attempt, request: PolicyRequest, decision: Decision) -> None:
@@ -163,64 +159,6 @@ class Gate:
     def _may_waive(self, target: Target) -> bool:
         """Report-only opens no tunnel that is not listed, since the log would not show what went through."""
         return self._settings.report_only and (target.scheme != "tcp" or self.is_tunnel(target))
-
-    def client_of(self, login: bytes) -> str | None:
-        """The client or job whose share a connection uses, if this Proxy-Authorization proves any."""
-        if self._settings.client:
-            return None
-        if self._jobs and (job := self._jobs.login(login)):
-            return f"{job.client}/{job.id}"
-        with suppress(Refusal):
-            return identify(self.snapshot, login)
-        return None
-
-    def _job_login(self, flow: Flow) -> "JobLogin | None":
-        return self._jobs.login(login_of(flow)) if self._jobs else None
-
-    def is_new_job(self, flow: Flow) -> bool:
-        """Whether `look_up_job` must come before `intercepts`."""
-        login = self._job_login(flow)
-        return bool(self._jobs and login and not self._jobs.live.has_met(login.token))
-
-    async def look_up_job(self, flow: Flow) -> None:
-        if self._jobs and (login := self._job_login(flow)):
-            await self._jobs.look_up(login)
-
-    def _identify(self, flow: Flow) -> str | None:
-        if self._jobs and (login := self._job_login(flow)):
-            return self._jobs.job(self.snapshot.policy, login).job.client
-        return self._settings.client or identify(self.snapshot, login_of(flow))
-
-    async def _admit_sender(self, attempt: Attempt) -> None:
-        await self.look_up_job(attempt.flow)
-        self._note_sender(attempt)
-
-    def _note_sender(self, attempt: Attempt) -> None:
-        """Raises a `Refusal` unless it is known. The requests of a job that has ended are logged as its."""
-        if self._jobs and (login := self._job_login(attempt.flow)):
-            attempt.client, attempt.job_id = login.client, login.id
-            attempt.job = self._jobs.job(self.snapshot.policy, login)
-            attempt.snapshot = self._in_force(attempt)
-            self._jobs.log(self.snapshot, attempt.job)
-        else:
-            attempt.job_id = self._settings.job.id if self._settings.job else None
-            attempt.client = self._identify(attempt.flow)
-
-    def _in_force(self, attempt: Attempt) -> Snapshot:
-        """A job's has the job's keyring."""
-        if self._jobs and attempt.job:
-            return self._jobs.view(self.snapshot, attempt.job).snapshot
-        return self.snapshot
-
-    def _with_params(self, attempt: Attempt) -> PolicyRequest:
-        assert attempt.request
-        if self._jobs and attempt.job:
-            return replace(attempt.request, params=self._jobs.view(self.snapshot, attempt.job).params)
-        return attempt.request
-
-    async def _charge(self, attempt: Attempt) -> None:
-        if self._jobs:
-            await self._jobs.charge(attempt)
 
     async def _resolve(self, attempt: Attempt, target: Target, route: Route) -> Destination:
         def log_lookup(name: str) -> None:
@@ -257,7 +195,7 @@ class Gate:
         """Whether to judge the requests inside this CONNECT. If not, `admit` judges the CONNECT."""
         assert flow.request
         try:
-            self._identify(flow)
+            self.senders.identify(flow)
             target = normalise.tunnel_target(flow.request, "tcp")
         except Refusal:
             return False
@@ -285,7 +223,9 @@ class Gate:
             why = f"No service in the policy allows the host {target.host}. No request followed."
             attempt = Attempt(flow, self.snapshot)
             with suppress(Refusal):
-                attempt.quiet = verdicts.is_quiet_connection(self.snapshot, target, self._identify(flow))
+                attempt.quiet = verdicts.is_quiet_connection(
+                    self.snapshot, target, self.senders.identify(flow)
+                )
             self._refuse(attempt, Refusal(Reason.HOST_NOT_ALLOWED, why))
 
     def _refuse(self, attempt: Attempt, refusal: Refusal) -> Response:
@@ -296,52 +236,31 @@ class Gate:
             attempt.meter.settle(forwarded=False)
         if not attempt.client:
             with suppress(Refusal):
-                self._note_sender(attempt)
+                self.senders.note(attempt)
         attempt.quiet = attempt.quiet or verdicts.is_quiet(attempt, refusal)
         self._settings.audit.write_best_effort("request", attempt.request_record(refusal))
         return attempt.denial(refusal, self._settings.allow_command)
 
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.senders.snapshot
+
     def put_in_force(self, snapshot: Snapshot) -> None:
-        if snapshot.policy.uses_store and not self._jobs:
-            from exitgate.gate.jobs import GateJobs
-
-            self._jobs = GateJobs(self._settings)
-        self.snapshot = snapshot
+        self.senders.follow(snapshot)
         self.judge_again()
-
-    @asynccontextmanager
-    async def stored_run_job(self) -> AsyncIterator[None]:
-        """For `exitgate run`: logs its job before any request, and ends it while the log is still open.
-
-        If the store fails, the first request logs the job, and the launcher revokes it.
-        """
-        jobs = self._jobs
-        login = jobs.login(b"") if jobs else None
-        assert jobs and login
-        with suppress(Refusal):
-            await jobs.look_up(login)
-            jobs.log(self.snapshot, jobs.job(self.snapshot.policy, login))
-        yield
-        with suppress(Refusal):
-            await jobs.store.call("watch", partial(jobs.store.store.revoke, login.id))
-            await jobs.live.watch()
 
     async def watch_jobs(self) -> None:
         """Looks at the store, and ends what is under way of the jobs that have ended."""
-        if not self._jobs:
+        if not self.senders.jobs:
             return
         try:
-            await self._jobs.live.watch()
+            await self.senders.jobs.live.watch()
         finally:
             for attempt in [attempt for attempt in self._live if attempt.job]:
                 try:
-                    self._identify(attempt.flow)
+                    self.senders.identify(attempt.flow)
                 except Refusal:
                     attempt.flow.share.run(partial(self._end_unless_allowed, attempt), first=True)
-
-    async def close(self) -> None:
-        if self._jobs:
-            await self._jobs.store.close()
 
     def clients_under_way(self) -> set[str | None]:
         return {attempt.client for attempt in self._live}
@@ -364,10 +283,10 @@ class Gate:
             attempt.flow.end(error if isinstance(error, Refusal) else faults.report(error))
 
     def _check_again(self, attempt: Attempt) -> None:
-        client = self._identify(attempt.flow)
+        client = self.senders.identify(attempt.flow)
         assert attempt.request
         may_waive = self._may_waive(attempt.request.target)
-        request = replace(self._with_params(attempt), client=client, time=time.time())
-        verdicts.still_allowed(self._in_force(attempt), attempt, request, report_only=may_waive)
-        if self._jobs:
-            self._jobs.follow_budgets(self.snapshot.policy, attempt)
+        request = replace(self.senders.with_params(attempt), client=client, time=time.time())
+        verdicts.still_allowed(self.senders.in_force(attempt), attempt, request, report_only=may_waive)
+        if self.senders.jobs:
+            self.senders.jobs.follow_budgets(self.snapshot.policy, attempt)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from exitgate.audit.records import JobEndRecord
 from exitgate.audit.writer import AuditLog
+from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.sources import Secret
 from exitgate.jobs.job import Job
 from exitgate.jobs.sealing import Sealer
@@ -15,15 +16,15 @@ from exitgate.jobs.store.background import BackgroundStore, unavailable
 from exitgate.reasons import Refusal
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class LiveJob:
     job: Job
     secrets: Mapping[str, Secret] = field(repr=False)
     mark: str | None
     """A mark of the store's, from before the job was last seen there."""
     logged: bool = False
-    under_policy: object = field(default=None, repr=False)
-    """For the gate: what it has worked out for this job from the policy in force."""
+    keyring: Keyring | None = field(default=None, repr=False)
+    """Its latest, which knows the values that its secrets have had."""
 
 
 class LiveJobs:

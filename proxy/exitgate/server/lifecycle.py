@@ -56,9 +56,9 @@ async def serving(
     async with AsyncExitStack() as ending:
         ending.enter_context(chain(settings, sockets))
         ending.enter_context(every(SEAL_SECONDS, LogSealer(settings.audit).seal))
-        ending.push_async_callback(gate.close)
-        if settings.job and settings.job.token:
-            await ending.enter_async_context(gate.stored_run_job())
+        ending.push_async_callback(gate.senders.close)
+        if settings.job and settings.job.token and gate.senders.jobs:
+            await ending.enter_async_context(gate.senders.jobs.serving_run())
         await ending.enter_async_context(approver.listening())
         ending.push_async_callback(server.stop, grace=0)
         ending.enter_context(every(reload.POLL_SECONDS, reloader.poll))
