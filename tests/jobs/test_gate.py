@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 import yaml
 
+from exitgate.engine.transport.pool import Pool
 from exitgate.jobs.store.sqlite import SqliteStore
 from tests.support.gate import ServedGate, eventually, exchange
 from tests.support.jobs import GateJobs
@@ -89,7 +90,9 @@ def test_a_job_may_use_plain_http_and_a_raw_tunnel_at_its_first_request(job_gate
     )
     assert gate.curl(*gate.jobs.start().login, "http://web.test/").status == 200
     with gate.tunnel("raw.test:80", gate.jobs.start().header) as sock:
-        assert exchange(sock, b"GET / HTTP/1.1\r\nHost: raw.test\r\n\r\n").status == 200
+        for rate in ("5/s", "6/s"):  # A reload judges the tunnel again, by the login that opened it.
+            edit(gate, lambda policy, rate=rate: policy["services"]["web"].update(rate=rate))
+            assert exchange(sock, b"GET / HTTP/1.1\r\nHost: raw.test\r\n\r\n").status == 200
 
 
 def revoke(gate, job, monkeypatch):
@@ -244,3 +247,12 @@ def test_jobs_share_no_connection_to_an_origin(job_gate, origin2):
     one, other = gate.jobs.start(), gate.jobs.start()
     assert [gate.curl(*job.login, "--http2", URL).status for job in (one, one, other)] == [200] * 3
     assert origin2.connections == 2
+
+
+def test_the_connections_that_jobs_leave_behind_are_bounded(job_gate, monkeypatch):
+    monkeypatch.setattr("exitgate.engine.transport.pool._MOST_SPARE_IN_ALL", 2)
+    gate, pools = job_gate(FIXER), []
+    monkeypatch.setattr(Pool, "sweep", lambda *args, sweep=Pool.sweep: (sweep(*args), pools.append(args[0])))
+    for _ in range(5):
+        assert gate.curl(*gate.jobs.start().login, URL).status == 200
+    eventually(lambda: pools and len(pools[0]._origins) == 2, seconds=10)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from exitgate.approvals.spool import Spool
 from exitgate.http.fields import Fields
-from exitgate.http.messages import Request
+from exitgate.http.messages import Request, proxy_login
 from exitgate.network.upstream_proxy import UpstreamProxy
 from exitgate.policy.hosts import Target
 from exitgate.reasons import Refusal
@@ -97,6 +97,9 @@ class Flow:
         self.connection_info = connection_info
         self.request = request
         """None if what came could not be read as a request."""
+        addressed = connection_info.connect or request
+        self.login = proxy_login(addressed) if addressed else b""
+        """Its Proxy-Authorization, which the request loses before it is sent."""
         self.started = time.monotonic()
 
         self.address: str | None = None

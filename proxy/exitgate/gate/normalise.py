@@ -14,7 +14,7 @@ from functools import lru_cache
 from exitgate.gate.flow import ConnectionInfo, Flow
 from exitgate.gate.settings import Snapshot
 from exitgate.http.fields import TOKEN, Fields, cgi_name, has_sound_length, values, well_formed, without
-from exitgate.http.messages import Request, is_websocket, proxy_login
+from exitgate.http.messages import Request, is_websocket
 from exitgate.http.query import has_too_many_keys
 from exitgate.limits import HEAD_BYTES, QUERY_KEYS, head_too_large
 from exitgate.policy.decide import PolicyRequest
@@ -198,11 +198,6 @@ def identify(snapshot: Snapshot, login: bytes) -> str | None:
         f"{why} This gate is shared: its proxy URL is http://NAME:TOKEN@HOST:PORT.",
         fields=PROXY_AUTHENTICATE,
     )
-
-
-def login_of(flow: Flow) -> bytes:
-    addressed = flow.connection_info.connect or flow.request
-    return proxy_login(addressed) if addressed else b""
 
 
 def name_and_token(login: bytes) -> tuple[str, bytes]:

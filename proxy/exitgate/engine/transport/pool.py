@@ -25,6 +25,8 @@ _MOST_SPARE = 128
 """Idle connections to one origin, beyond one for each connected client that used one last."""
 _MOST_SPARE_FOR_A_CLIENT = 512
 """The same, to all origins together."""
+_MOST_SPARE_IN_ALL = 1024
+"""The same, for all clients together. Each job has connections of its own, and leaves some behind."""
 
 
 class UpstreamProtocol(enum.Enum):
@@ -135,6 +137,7 @@ class Pool:
     def sweep(self, now: float, patience: float) -> None:
         """`patience` is for an HTTP/2 origin that does not answer a ping."""
         spare: Counter[str | None] = Counter()
+        kept = 0
         for key, origins in reversed(list(self._origins.items())):
             origins[:] = [origin for origin in origins if not origin.connection.gone]
             if not origins:
@@ -150,6 +153,9 @@ class Pool:
             for rank, origin in enumerate(idle):
                 spare[key.client] += rank >= len(clients)
                 surplus = rank >= _MOST_SPARE + len(clients) or spare[key.client] > _MOST_SPARE_FOR_A_CLIENT
+                if rank >= len(clients) and not surplus:
+                    kept += 1
+                    surplus = kept > _MOST_SPARE_IN_ALL
                 if surplus or origin.orphaned or now - origin.connection.idle_since > POOL_SECONDS:
                     origin.connection.close()
 
