@@ -207,7 +207,7 @@ class GateServer:
         open_closed_streams()
         given, state = self._options, State.open(self._options.state)
         ensure_ca(state)
-        return GateSettings.open(
+        settings = GateSettings.open(
             replace(self._policy.source, needs_clients=needs_clients),
             self._policy.to_serve(),
             state,
@@ -217,6 +217,7 @@ class GateServer:
             limits=given.limits,
             rotate_bytes=given.rotate_bytes,
         )
+        return replace(settings, store=given.store)
 
     def reload(self) -> None:
         """Has the policy read again, as SIGHUP does. A change of its files is noticed without this."""
@@ -277,6 +278,9 @@ def serve(
     control_token_file: StrPath | None = None,
     control_cert: StrPath | None = None,
     control_key: StrPath | None = None,
+    store: str | None = None,
+    store_password_file: StrPath | None = None,
+    store_ca: StrPath | None = None,
     trust_network: bool = False,
     report_only: bool = False,
     audit_rotate_size: int | str = DEFAULT_BYTES,
@@ -298,6 +302,7 @@ def serve(
         listen=str(listen),
         admin=admin,
         control=options.control_options(control, token_file, cert, key, trust_network),
+        store=options.store_address(store, store_password_file, store_ca),
         trust_network=options.switch("--trust-network", trust_network),
         report_only=options.switch("--report-only", report_only),
         state=expand(Path(state or default_directory())).absolute(),

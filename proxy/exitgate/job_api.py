@@ -65,7 +65,7 @@ class JobStatus:
 
 
 class Jobs:
-    """The jobs of a state directory. Any thread may use it.
+    """The jobs of a state directory, or of the store that replicas share. Any thread may use it.
 
     Only `start` needs the policy, so that a job can be found and revoked while that is broken.
     """
@@ -75,7 +75,11 @@ class Jobs:
         policy: _LoadedPolicy | _StrPath | Mapping[str, Any] | None = None,
         *,
         state: _StrPath | None = None,
+        store: str | None = None,
+        store_password_file: _StrPath | None = None,
+        store_ca: _StrPath | None = None,
     ) -> None:
+        self._shared = options.store_address(store, store_password_file, store_ca)
         self._policy = None if policy is None else _FollowedPolicy(policy)
         self._directory = expand(Path(state or default_directory())).absolute()
         self._lock = threading.Lock()
@@ -119,7 +123,7 @@ class Jobs:
         return self._has_store() and self._manager.revoke(job_id)
 
     def _has_store(self) -> bool:
-        return State(self._directory).store_path.exists()
+        return bool(self._shared) or State(self._directory).store_path.exists()
 
     def _policy_if_sound(self) -> Policy | None:
         with suppress(UserError):
@@ -131,7 +135,7 @@ class Jobs:
         with self._lock:
             if self._opened is None:
                 state = State.open(self._directory)
-                store = open_store(state)
+                store = open_store(state, self._shared)
                 weakref.finalize(self, store.close)
                 self._opened = JobManager(store, state.placeholder_key())
             return self._opened

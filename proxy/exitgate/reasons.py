@@ -1,5 +1,6 @@
 """Why the gate refuses a request. The names are public: they appear in replies and in the log."""
 
+import math
 from collections.abc import Sequence
 from enum import StrEnum
 
@@ -68,3 +69,9 @@ class Refusal(Exception):
         self.why = why
         self.fix = fix
         self.status = status or _STATUS.get(reason, 403)
+
+
+def rate_limited(service: str, rate: str, wait: float) -> Refusal:
+    seconds = max(1, math.ceil(wait))
+    why = f'The service "{service}" allows {rate} (rate). Try again in {seconds} s.'
+    return Refusal(Reason.RATE_LIMITED, why, fields=[(b"Retry-After", b"%d" % seconds)])

@@ -8,7 +8,7 @@ import ssl
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -154,12 +154,13 @@ class GateClient:
 class InProcessGate(GateClient):
     """Quick to start, and open to `monkeypatch`."""
 
-    def __init__(self, policy_file, *, report_only=False, **settings):
+    def __init__(self, policy_file, *, report_only=False, store=None, **settings):
         source = PolicySource(partial(load_policy, policy_file))
         super().__init__(policy_file)
         self.setup = GateSettings.open(
             source, self.policy, self.state, self.log, report_only=report_only, **settings
         )
+        self.setup = replace(self.setup, store=store)
         proxy, captured = (socket.create_server(("127.0.0.1", 0)) for _ in range(2))
         self.port, self.captured_port = proxy.getsockname()[1], captured.getsockname()[1]
         self._gate = BackgroundGate(self.setup, GateSockets([proxy], [captured]))

@@ -4,7 +4,7 @@ import base64
 from dataclasses import dataclass
 
 from exitgate.jobs.manager import JobManager
-from exitgate.jobs.store.sqlite import SqliteStore
+from exitgate.jobs.store.opening import open_store
 from exitgate.policy.loader import load_policy
 
 
@@ -26,9 +26,9 @@ class StartedJob:
 
 
 class GateJobs:
-    def __init__(self, gate):
+    def __init__(self, gate, shared=None):
         self._gate = gate
-        self.store = SqliteStore(gate.state.store_path)
+        self.store = open_store(gate.state, shared)
         self.manager = JobManager(self.store, gate.state.placeholder_key())
         self.revoke = self.manager.revoke
 

@@ -21,7 +21,7 @@ _id = click.argument("job_id", metavar="ID")
 
 @click.group()
 def jobs() -> None:
-    """Start, list and revoke jobs, for every gate of the state directory."""
+    """Start, list and revoke jobs, for every gate of the state directory or of --store."""
 
 
 @jobs.command()
@@ -31,9 +31,11 @@ def jobs() -> None:
 @proxy_option
 @ca_option
 @options.state
+@options.store
 def start(policy_file: Path, state_dir: Path, **given: Any) -> None:
     """Start a job, and print its id, its end and its variables as JSON."""
-    job = _jobs(policy_file, state_dir).start(**given)
+    store = {name: given.pop(name) for name in ("store", "store_password_file", "store_ca")}
+    job = _jobs(policy_file, state_dir, store).start(**given)
     click.echo(json.dumps({"id": job.id, "expires": job.expires, "env": job.env}))
 
 
@@ -41,14 +43,15 @@ def start(policy_file: Path, state_dir: Path, **given: Any) -> None:
 @options.policy(required=False)
 @options.as_json
 @options.state
-def list_jobs(policy_file: Path | None, as_json: bool, state_dir: Path) -> None:
+@options.store
+def list_jobs(policy_file: Path | None, as_json: bool, state_dir: Path, **store: Any) -> None:
     """Print the live jobs, the oldest first. With -p, also what each has spent of its budget."""
     _warn_if_broken(policy_file)
-    live = _jobs(policy_file, state_dir).list()
+    live = _jobs(policy_file, state_dir, store).list()
     for job in live:
         _print(job, as_json)
     if not live:
-        say(f"No job lives in {escape_terminal(str(state_dir))}.")
+        say(f"No job lives in {_where(state_dir, store)}.")
 
 
 @jobs.command()
@@ -56,27 +59,31 @@ def list_jobs(policy_file: Path | None, as_json: bool, state_dir: Path) -> None:
 @options.policy(required=False)
 @options.as_json
 @options.state
-def show(job_id: str, policy_file: Path | None, as_json: bool, state_dir: Path) -> None:
+@options.store
+def show(job_id: str, policy_file: Path | None, as_json: bool, state_dir: Path, **store: Any) -> None:
     """Print one live job, as `list` does."""
     _warn_if_broken(policy_file)
-    _print(_jobs(policy_file, state_dir).get(job_id) or _no_such_job(state_dir), as_json)
+    _print(
+        _jobs(policy_file, state_dir, store).get(job_id) or _no_such_job(_where(state_dir, store)), as_json
+    )
 
 
 @jobs.command()
 @_id
 @options.policy(required=False)
 @options.state
-def revoke(job_id: str, policy_file: Path | None, state_dir: Path) -> None:
+@options.store
+def revoke(job_id: str, policy_file: Path | None, state_dir: Path, **store: Any) -> None:
     """End a job, and its requests under way. The policy is not read."""
-    if not _jobs(policy_file, state_dir).revoke(job_id):
-        _no_such_job(state_dir)
+    if not _jobs(policy_file, state_dir, store).revoke(job_id):
+        _no_such_job(_where(state_dir, store))
     say(f"Revoked the job {job_id}.")
 
 
-def _jobs(policy_file: Path | None, state_dir: Path) -> "Jobs":
+def _jobs(policy_file: Path | None, state_dir: Path, store: dict[str, Any]) -> "Jobs":
     from exitgate.job_api import Jobs  # `exitgate --help` has no use for the store.
 
-    return Jobs(policy_file, state=state_dir)
+    return Jobs(policy_file, state=state_dir, **store)
 
 
 def _warn_if_broken(policy_file: Path | None) -> None:
@@ -89,9 +96,13 @@ def _warn_if_broken(policy_file: Path | None) -> None:
         warn(f"budgets are left out, since the policy does not load: {str(error).splitlines()[0]}")
 
 
-def _no_such_job(state_dir: Path) -> NoReturn:
+def _where(state_dir: Path, store: dict[str, Any]) -> str:
+    return escape_terminal(store["store"] or str(state_dir))
+
+
+def _no_such_job(where: str) -> NoReturn:
     """What was given is not quoted, since it may be a token."""
-    say(f"No job with that id lives in {escape_terminal(str(state_dir))}. See `exitgate jobs list`.")
+    say(f"No job with that id lives in {where}. See `exitgate jobs list`.")
     raise click.exceptions.Exit(1)
 
 

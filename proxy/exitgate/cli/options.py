@@ -59,3 +59,18 @@ client = option("--client", metavar="NAME", help="Act as this one of the policy'
 logs = click.argument(
     "logs", nargs=-1, required=True, metavar="LOG...", type=click.Path(readable=False, path_type=Path)
 )
+
+
+def store(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `store`, `store_password_file` and `store_ca`."""
+    file = click.Path(readable=False, path_type=Path)
+    decorators = [
+        option(
+            "--store", metavar="URL", help="The Valkey or Redis server that replicas share, as redis://HOST."
+        ),
+        option("--store-password-file", type=file, metavar="FILE", help="The password of --store."),
+        option("--store-ca", type=file, metavar="FILE", help="More certificates to trust for rediss://."),
+    ]
+    for decorate in reversed(decorators):
+        command = decorate(command)
+    return command

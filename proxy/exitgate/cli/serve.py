@@ -10,7 +10,7 @@ from exitgate.cli import options
 from exitgate.cli.gate_options import gate_options, rotate_size
 from exitgate.limits import Limits
 from exitgate.network.upstream_proxy import UpstreamProxy
-from exitgate.server.options import ServeOptions, control_options, wait_seconds
+from exitgate.server.options import ServeOptions, control_options, store_address, wait_seconds
 from exitgate.terminal import warn
 
 _FILE = click.Path(readable=False, path_type=Path)
@@ -38,6 +38,7 @@ _FILE = click.Path(readable=False, path_type=Path)
     "--control-cert", type=_FILE, metavar="FILE", help="Serve --control over TLS, with this chain."
 )
 @options.option("--control-key", type=_FILE, metavar="FILE", help="The private key of --control-cert.")
+@options.store
 @options.option("--trust-network", is_flag=True, help="Serve whoever can reach an address beyond loopback.")
 @options.report_only
 @options.state
@@ -60,6 +61,9 @@ def serve(
     control_token_file: Path | None,
     control_cert: Path | None,
     control_key: Path | None,
+    store: str | None,
+    store_password_file: Path | None,
+    store_ca: Path | None,
     trust_network: bool,
     report_only: bool,
     state_dir: Path,
@@ -78,6 +82,7 @@ def serve(
         listen=listen,
         admin=admin,
         control=control_options(control, control_token_file, control_cert, control_key, trust_network),
+        store=store_address(store, store_password_file, store_ca),
         trust_network=trust_network,
         report_only=report_only,
         state=state_dir,

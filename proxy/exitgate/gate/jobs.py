@@ -1,6 +1,6 @@
 """The gate's use of the store: which job a request is from, and what it takes from budgets.
 
-This is imported only for a policy that has `jobs` or a `budget`.
+This is imported only with `--store`, or for a policy that has `jobs` or a `budget`.
 """
 
 from collections.abc import AsyncIterator, Mapping
@@ -46,7 +46,7 @@ class JobView(NamedTuple):
 class GateJobs:
     def __init__(self, settings: GateSettings) -> None:
         self._settings = settings
-        self.store = BackgroundStore(open_store(settings.state))
+        self.store = BackgroundStore(open_store(settings.state, settings.store))
         self.live = LiveJobs(self.store, settings.placeholder_key, settings.audit)
 
     def login(self, proxy_login: bytes) -> JobLogin | None:
@@ -132,18 +132,21 @@ class GateJobs:
         self._settings.audit.write_or_refuse("job", record)
         live.logged = True
 
-    def follow_budgets(self, policy: Policy, attempt: Attempt) -> None:
+    def follow_budgets(self, policy: Policy, attempt: Attempt, *, rated: bool = False) -> None:
         """Holds the rest of the request to this policy's budgets."""
         limits = budgets_of(policy, attempt.client, attempt.job.job if attempt.job else None)
-        if limits and not attempt.meter:
+        if (limits or rated) and not attempt.meter:
             attempt.meter = Meter(self.store)
             attempt.flow.body.pay = attempt.meter.cover
         if attempt.meter:
             attempt.meter.limits = limits
 
     async def charge(self, attempt: Attempt) -> None:
-        assert attempt.flow.request and attempt.target
-        self.follow_budgets(attempt.snapshot.policy, attempt)
+        """With a shared store, the services' rates too."""
+        assert attempt.flow.request and attempt.target and attempt.decision
+        limited = attempt.decision.limited_services if self._settings.store else ()
+        rated = [service for service in limited if service.rate]
+        self.follow_budgets(attempt.snapshot.policy, attempt, rated=bool(rated))
         if attempt.meter:
             fields = () if attempt.target.scheme == "tcp" else attempt.flow.request.headers.fields
-            await attempt.meter.admit(declared_length(fields) or 0)
+            await attempt.meter.admit(declared_length(fields) or 0, rated)

@@ -87,7 +87,8 @@ class Gate:
         await self.senders.charge(
             attempt
         )  # First, so that a job with no budget left uses none of a shared rate.
-        self._rates.spend(decision.limited_services)
+        if not self._settings.store:  # A shared one has counted them with the budgets.
+            self._rates.spend(decision.limited_services)
         while True:
             if decision.verdict == "ask":
                 await self._approver.approve(attempt)
@@ -168,7 +169,7 @@ class Gate:
 
         via = self._settings.via if self._settings.via and self._settings.via.carries(target.host) else None
         host, port = route.connect_to or (target.host, target.port)
-        if via and via.resolves(host) and port != self._resolver.control_port:
+        if via and via.resolves(host) and port not in self._resolver.guarded_ports:
             return Destination(target, ((host, port),), route.roots, via, attempt.sender)
         addresses = await self._resolver.resolve(target, route, attempt.flow.share.name, log_lookup)
         return Destination(target, addresses, route.roots, via, attempt.sender)

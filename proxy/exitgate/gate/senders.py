@@ -23,7 +23,7 @@ class Senders:
         self.follow(Snapshot(settings.policy, settings.keyring))
 
     def follow(self, snapshot: Snapshot) -> None:
-        if snapshot.policy.uses_store and not self.jobs:
+        if (snapshot.policy.uses_store or self._settings.store) and not self.jobs:
             from exitgate.gate.jobs import GateJobs
 
             self.jobs = GateJobs(self._settings)
@@ -34,6 +34,10 @@ class Senders:
     async def close(self) -> None:
         if self.jobs:
             await self.jobs.store.close()
+
+    async def tidy(self) -> None:
+        if self.jobs:
+            await self.jobs.live.tidy()
 
     def share_of(self, login: bytes) -> str | None:
         """The client or job whose share a connection uses, if this Proxy-Authorization proves any."""

@@ -13,6 +13,7 @@ from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.sources import SourceGuard, any_source
 from exitgate.errors import UserError
 from exitgate.limits import Limits
+from exitgate.network.store_address import StoreAddress
 from exitgate.network.upstream_proxy import UpstreamProxy
 from exitgate.policy.model import Policy
 from exitgate.state import State
@@ -82,6 +83,8 @@ class GateSettings:
     limits: Limits
     client: str | None
     """The one client that this gate serves, with no token asked."""
+    store: StoreAddress | None = field(default=None, kw_only=True)
+    """The one that replicas share."""
     job: RunJob | None = field(default=None, kw_only=True)
     approvals: ApprovalQueue = field(default_factory=ApprovalQueue, kw_only=True)
     allow_command: str | None = field(default=None, kw_only=True)

@@ -1,6 +1,5 @@
 """From the policy's decision to a refusal: for a new request, and for one that is under way."""
 
-import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from exitgate.policy import advice
 from exitgate.policy.decide import Decision, PolicyRequest, decide
 from exitgate.policy.hosts import Target
 from exitgate.policy.model import Policy, Service
-from exitgate.reasons import USE_POST, Reason, Refusal
+from exitgate.reasons import USE_POST, Reason, Refusal, rate_limited
 
 if TYPE_CHECKING:
     from exitgate.credentials.inject.message import MessageRules
@@ -118,9 +117,7 @@ class Rates:
         rated = [service for service in services if service.rate]
         waits = [(self._wait(service, now), service.name, str(service.rate)) for service in rated]
         if waits and (longest := max(waits))[0] > 0:
-            seconds, name, rate = math.ceil(longest[0]), *longest[1:]
-            why = f'The service "{name}" allows {rate} (rate). Try again in {seconds} s.'
-            raise Refusal(Reason.RATE_LIMITED, why, fields=[(b"Retry-After", b"%d" % seconds)])
+            raise rate_limited(*longest[1:], longest[0])
         for service in rated:
             self._times[service.name].append(now)
 

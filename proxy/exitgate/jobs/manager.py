@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from exitgate.audit.records import timestamp
+from exitgate.clock import Stopwatch
 from exitgate.credentials import sources
 from exitgate.credentials.job_keyring import job_placeholders, needed_secrets
 from exitgate.errors import UserError
@@ -19,6 +20,8 @@ from exitgate.policy.jobs import MAX_TTL, JobSettings, check_params
 from exitgate.policy.model import Policy
 from exitgate.policy.quantities import parse_duration
 from exitgate.policy.wording import quote
+
+_SWEEP_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,7 @@ class JobManager:
         self._store = store
         self._key = key
         self._sealer = Sealer(key)
+        self._since_sweep: Stopwatch | None = None
 
     def start(
         self,
@@ -51,13 +55,20 @@ class JobManager:
         checked = check_params(client, settings, params)
         seconds = _life(client, settings, ttl)
         values = _check_secrets(client, needed_secrets(policy, client), secrets)
-        now = self._store.now()
+        now = self._now()
         job = Job(new_id(), client, checked, check_labels(labels), now, now + seconds)
         _check_in_the_clear(job, values)
         token = new_token(self._key, client, job.id)
         placeholders = job_placeholders(policy, self._key, client, job.id)
         self._store.add_job(self._sealer.seal(job, token, values))
         return NewJob(job, token.decode(), placeholders)
+
+    def _now(self) -> float:
+        """A sweep sets the store's clock, and drops what has expired where no gate is running."""
+        if self._since_sweep is None or self._since_sweep.elapsed > _SWEEP_SECONDS:
+            self._store.sweep()
+            self._since_sweep = Stopwatch()
+        return self._store.now()
 
     def jobs(self) -> list[Job]:
         """The live ones, the oldest first."""

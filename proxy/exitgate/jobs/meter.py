@@ -9,8 +9,10 @@ from typing import NamedTuple
 from exitgate.jobs.budgets import Limit, Unit, counter_of
 from exitgate.jobs.store import Charge
 from exitgate.jobs.store.background import BackgroundStore
-from exitgate.reasons import Reason, Refusal
+from exitgate.policy.model import Service
+from exitgate.reasons import Reason, Refusal, rate_limited
 
+_RATE = "rate/"
 _NOUNS: dict[Unit, str] = {"requests": "requests", "upload": "bytes of upload"}
 
 
@@ -30,9 +32,9 @@ class Meter:
         self._sent = 0
         """The furthest that the body has got. A retry starts again, and may not get as far."""
 
-    async def admit(self, declared: int) -> None:
-        """For the request itself, and the bytes that it says its body has."""
-        await self._pay({"requests": 1, "upload": declared})
+    async def admit(self, declared: int, rated: Sequence[Service]) -> None:
+        """For the request itself, and the bytes that it says its body has. A rate is never given back."""
+        await self._pay({"requests": 1, "upload": declared}, () if self._covered["requests"] else rated)
 
     async def cover(self, upload: int) -> None:
         """Before the body, with its next piece, reaches this many bytes."""
@@ -50,7 +52,7 @@ class Meter:
         if refunds:
             self._store.spend(refunds)
 
-    async def _pay(self, totals: dict[Unit, int]) -> None:
+    async def _pay(self, totals: dict[Unit, int], rated: Sequence[Service] = ()) -> None:
         due = {unit: total - self._covered[unit] for unit, total in totals.items()}
         now = self._store.store.now()
         charges: dict[Charge, Limit] = {}
@@ -58,7 +60,14 @@ class Meter:
             if due.get(limit.unit, 0) > 0:
                 counter, until = counter_of(limit, now)
                 charges[Charge(counter, due[limit.unit], limit.most, until)] = limit
-        if charges and (refused := await self._spend(list(charges))):
+        rates = [
+            Charge(_RATE + each.name, 1, each.rate.count, 0, each.rate.seconds) for each in rated if each.rate
+        ]
+        refused = await self._spend([*charges, *rates]) if charges or rates else None
+        if refused and refused.window:
+            service = next(each for each in rated if _RATE + each.name == refused.counter)
+            raise rate_limited(service.name, str(service.rate), refused.until - now)
+        if refused:
             raise _exhausted(charges[refused], refused.until - now)
         for charge, limit in charges.items():
             account = _Account(limit.unit, charge.counter, charge.until)
@@ -76,7 +85,9 @@ class Meter:
 
     def _give_back(self, charges: list[Charge], outcome: asyncio.Future[Charge | None]) -> None:
         if not outcome.exception() and outcome.result() is None:
-            self._store.spend([charge._replace(amount=-charge.amount, limit=None) for charge in charges])
+            self._store.spend(
+                [each._replace(amount=-each.amount, limit=None) for each in charges if not each.window]
+            )
 
 
 def _exhausted(limit: Limit, seconds_left: float) -> Refusal:

@@ -15,7 +15,7 @@ from exitgate.policy.model import Route
 type Address = IPv4Address | IPv6Address
 type Listeners = Collection[tuple[Address, int]]
 
-OWN_LISTENER = "one of the gate's own listeners"
+OWN_LISTENER = "one of the gate's own listeners, or its store"
 
 
 def _table(kinds: dict[str, list[str]]) -> dict[Network, str]:

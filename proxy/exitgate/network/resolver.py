@@ -7,10 +7,11 @@ because two routes may share a name.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from ipaddress import ip_address, ip_network
+from ipaddress import IPv4Address, ip_address, ip_network
 
 from exitgate.network import guard, system
 from exitgate.network.guard import Address
+from exitgate.network.store_address import StoreAddress
 from exitgate.policy.hosts import Target
 from exitgate.policy.model import Route
 from exitgate.quota import Quota
@@ -20,6 +21,7 @@ CACHE_SECONDS = 10.0
 MAX_NAMES = 1024
 MAX_LOOKUPS = 256
 """Each holds a thread until the system gives it up. One client gets half."""
+_ANY = IPv4Address(0)
 
 type Lookup = Callable[[str], Awaitable[Sequence[str]]]
 """Gives a name's addresses, best first, or raises OSError."""
@@ -32,15 +34,16 @@ class Resolver:
         lookup: Lookup | None = None,
         *,
         control_port: int | None = None,
+        store: StoreAddress | None = None,
         timeout: float = 10.0,
         clock: Callable[[], float] = time.monotonic,
         is_local: Callable[[Address], bool] = system.is_local,
     ) -> None:
         """`own` holds the IP address and port of each of the gate's listeners, as they were bound."""
         self._own = [(guard.plain(ip_address(host)), port) for host, port in own]
-        self._wildcard_ports = {port for address, port in self._own if address.is_unspecified}
-        self.control_port = control_port
-        """No name with this port is left to an upstream proxy, for which it might lead to the gate."""
+        self._store = store
+        self.guarded_ports = {control_port, store.port if store else None}
+        """No name with such a port is left to an upstream proxy, for which it might lead to one of those."""
         self._lookup = lookup or system.lookup
         self._timeout = timeout
         self._clock = clock
@@ -56,14 +59,27 @@ class Resolver:
         host, port = route.connect_to or (target.host, target.port)
         literal = guard.literal(host)
         addresses = [literal] if literal else await self._addresses(host, client, before_lookup)
-        refusals = {address: self._refusal(address, port, route) for address in addresses}
+        own = self._own + await self._store_listeners(port, client, before_lookup)
+        refusals = {address: self._refusal(address, port, route, own) for address in addresses}
         if vetted := tuple((str(address), port) for address, why in refusals.items() if why is None):
             return vetted
         raise _private(host, port, refusals)
 
-    def _refusal(self, address: Address, port: int, route: Route) -> str | None:
-        own = self._own
-        if port in self._wildcard_ports and self._is_local(address):
+    async def _store_listeners(
+        self, port: int, client: str, before_lookup: Callable[[str], None]
+    ) -> list[tuple[Address, int]]:
+        """The store counts as one of the gate's own. If its name cannot be looked up, its port is refused."""
+        if not (self._store and port == self._store.port):
+            return []
+        literal = guard.literal(self._store.host)
+        addresses = [literal] if literal else await self._addresses(self._store.host, client, before_lookup)
+        # On this machine, it may listen on every address.
+        return [(_ANY if each.is_loopback or self._is_local(each) else each, port) for each in addresses]
+
+    def _refusal(
+        self, address: Address, port: int, route: Route, own: list[tuple[Address, int]]
+    ) -> str | None:
+        if any(each.is_unspecified and at == port for each, at in own) and self._is_local(address):
             own = [*own, (address, port)]
         return guard.refusal(address, port, route, own)
 

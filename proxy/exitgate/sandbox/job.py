@@ -41,7 +41,7 @@ def running_job(settings: GateSettings, spec: JobSpec) -> Iterator[SandboxJob]:
     from exitgate.jobs.store.opening import open_store
 
     # The store is closed in between, since the launcher forks.
-    with closing(open_store(settings.state)) as store:
+    with closing(open_store(settings.state, settings.store)) as store:
         new = JobManager(store, settings.placeholder_key).start(
             policy, client, params=spec.params, ttl=spec.ttl, labels=spec.labels, secrets=spec.secrets
         )
@@ -54,7 +54,7 @@ def running_job(settings: GateSettings, spec: JobSpec) -> Iterator[SandboxJob]:
         yield SandboxJob(for_gate, new.placeholders, job_variables(job.id, job.params))
     finally:
         try:
-            with closing(open_store(settings.state)) as store:
+            with closing(open_store(settings.state, settings.store)) as store:
                 store.revoke(job.id)
         except StartError as error:
             warn(f"{error}. The job {job.id} may be listed until it expires, but nobody has its token.")

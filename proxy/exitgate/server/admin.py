@@ -20,7 +20,7 @@ class Admin:
     def __init__(self, audit: AuditLog, draining: Callable[[], bool]) -> None:
         self._audit = audit
         self._draining = draining
-        self._metrics = Metrics(audit)
+        self.metrics = Metrics(audit)
         self.listening = HttpServer(self._reply, MAX_CONNECTIONS).listening
 
     def _answer(self, request: h11.Request) -> AdminReply:
@@ -33,7 +33,7 @@ class Admin:
                 why = "the gate is stopping" if self._draining() else self._audit.failure
                 return (503, _TEXT, f"not ready: {why}\n".encode()) if why else (200, _TEXT, b"ready\n")
             case b"/metrics":
-                return 200, _METRICS, generate_latest(self._metrics.registry)
+                return 200, _METRICS, generate_latest(self.metrics.registry)
         return 404, _TEXT, b"There are /healthz, /readyz and /metrics.\n"
 
     async def _reply(self, call: HttpCall) -> HttpReply:

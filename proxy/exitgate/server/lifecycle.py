@@ -50,8 +50,10 @@ async def serving(
         # Made first, so that it counts every record, and heard only once the gate is.
         admin = Admin(settings.audit, draining)
     approver = Approver(settings)
-    resolver = Resolver(sockets.own, control_port=sockets.control_port)
+    resolver = Resolver(sockets.own, control_port=sockets.control_port, store=settings.store)
     gate = (make_gate or Gate)(settings, CertificateAuthority.open(settings.state), resolver, approver)
+    if admin:
+        admin.metrics.watch_store(lambda: gate.senders.jobs)
     server, reloader = ProxyServer(gate, settings.limits, sockets), Reloader(settings, gate, approver.grants)
     async with AsyncExitStack() as ending:
         ending.enter_context(chain(settings, sockets))
@@ -65,6 +67,9 @@ async def serving(
         # Apart from reloading, which may wait for a slow disk.
         ending.enter_context(every(reload.POLL_SECONDS, Revocations(gate, approver.grants).check))
         ending.enter_context(every(reload.POLL_SECONDS, gate.watch_jobs))
+        ending.enter_context(every(reload.POLL_SECONDS, gate.senders.tidy))
+        if settings.store:
+            await gate.watch_jobs()  # For the store's clock.
         for sock in sockets.proxy:
             await server.listen(sock, captured=False)
         for sock in sockets.captured:

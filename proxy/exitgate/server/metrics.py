@@ -3,14 +3,20 @@
 Every label's values are fixed by us or by the policy. None is text from a request or a response.
 """
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
-from prometheus_client.core import CounterMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.registry import Collector
 
 from exitgate import __version__
 from exitgate.audit.records import Record, forwarded
 from exitgate.audit.writer import AuditLog
+
+if TYPE_CHECKING:
+    from exitgate.gate.jobs import GateJobs
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 
@@ -43,6 +49,9 @@ class Metrics:
         # So that an alert on an increase sees the first one.
         self._reloads.labels("rejected")
         audit.observers.append(self._count)
+
+    def watch_store(self, jobs: "Callable[[], GateJobs | None]") -> None:
+        self.registry.register(_StoreHealth(jobs))
 
     def _count(self, record: Record) -> None:
         match record["event"]:
@@ -84,3 +93,20 @@ class _AuditFailures(Collector):
     def collect(self) -> list[CounterMetricFamily]:
         text = "Records that could not be written."
         return [CounterMetricFamily("exitgate_audit_failures", text, self._audit.failures)]
+
+
+class _StoreHealth(Collector):
+    """A gate that uses no store has none of these."""
+
+    def __init__(self, jobs: "Callable[[], GateJobs | None]") -> None:
+        self._jobs = jobs
+
+    def collect(self) -> list[Metric]:
+        jobs = self._jobs()
+        if jobs is None:
+            return []
+        return [
+            GaugeMetricFamily("exitgate_store_up", "0 while the store cannot be used.", not jobs.live.blind),
+            CounterMetricFamily("exitgate_store_failures", "Calls to it that failed.", jobs.store.failures),
+            GaugeMetricFamily("exitgate_store_warnings", "Its unsafe settings.", len(jobs.live.warnings)),
+        ]

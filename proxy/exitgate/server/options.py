@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from exitgate.audit.rotated import DEFAULT_BYTES
 from exitgate.errors import UserError
 from exitgate.limits import LARGE_BODY_BYTES, Limits
+from exitgate.network.store_address import StoreAddress, parse_store
 from exitgate.network.upstream_proxy import UpstreamProxy, parse_upstream_proxy
 from exitgate.policy.quantities import parse_size
 
@@ -31,6 +33,7 @@ class ServeOptions:
     state: Path
     admin: str | None = None
     control: ControlOptions | None = None
+    store: StoreAddress | None = None
     trust_network: bool = False
     report_only: bool = False
     audit: Path | None = None
@@ -39,6 +42,13 @@ class ServeOptions:
     drain_timeout: float = 0
     via: UpstreamProxy | None = None
     limits: Limits = field(default_factory=Limits)
+
+
+def store_address(
+    url: str | None, password_file: str | PathLike[str] | None, ca: str | PathLike[str] | None
+) -> StoreAddress | None:
+    files = (Path(file).expanduser().absolute() if file else None for file in (password_file, ca))
+    return parse_store(None if url is None else str(url), *files)
 
 
 def rotation_size(text: str) -> int:

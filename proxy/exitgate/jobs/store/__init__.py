@@ -24,7 +24,9 @@ class Charge(NamedTuple):
     limit: int | None
     """The most that the counter may reach. None for a refund."""
     until: float
-    """Then the counter is forgotten."""
+    """Then the counter is forgotten. For a rate that was refused, it then has room again."""
+    window: float = 0
+    """For a rate, which only a shared store holds: no span of so many seconds has more than `limit`."""
 
 
 class Store(Protocol):
@@ -55,5 +57,8 @@ class Store(Protocol):
         """Makes all of an item's charges, or none. Gives for each item a charge that did not fit, if any."""
 
     def spent(self, counters: Sequence[str]) -> list[int]: ...
+
+    def warnings(self, key: bytes) -> list[str]:
+        """What an operator should change. `key` is the one that this gate seals with."""
 
     def close(self) -> None: ...

@@ -20,7 +20,7 @@ type _Spending = tuple[Sequence[Charge], asyncio.Future[Charge | None]]
 
 
 def unavailable() -> Refusal:
-    why = "The gate cannot use its store of jobs and budgets, and refuses what depends on it until it can."
+    why = "The gate cannot use its store, and refuses what depends on it until it can."
     return Refusal(Reason.STORE_UNAVAILABLE, why, fields=[(b"Retry-After", b"1")])
 
 
@@ -31,6 +31,7 @@ class BackgroundStore:
         self._waiting: list[_Spending] = []
         self._spender: asyncio.Task[None] | None = None
         self._complaints: dict[Lane, str] = {}
+        self.failures = 0
 
     async def call[T](self, lane: Lane, work: Callable[[], T]) -> T:
         """Raises a `Refusal`. Standard error gets the cause, once."""
@@ -43,12 +44,13 @@ class BackgroundStore:
                     await asyncio.wrap_future(running)
             except TimeoutError:  # If it is done, it was the loop that was late.
                 if running.cancelled() or not running.done():
-                    raise StoreUnavailable(f"the job store gave no answer in {WAIT_SECONDS} s") from None
+                    raise StoreUnavailable(f"the store gave no answer in {WAIT_SECONDS} s") from None
             result = running.result()
         except StoreUnavailable as error:
             if str(error) not in self._complaints.values():
                 warn(escape_terminal(str(error)))
             self._complaints[lane] = str(error)
+            self.failures += 1
             raise unavailable() from None
         self._complaints.pop(lane, None)
         return result

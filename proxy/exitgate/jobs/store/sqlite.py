@@ -97,6 +97,9 @@ class SqliteStore:
             spent = _spent(database, counters)
         return [spent[counter] for counter in counters]
 
+    def warnings(self, key: bytes) -> list[str]:
+        return []
+
     def close(self) -> None:
         with self._lock:
             self._close()

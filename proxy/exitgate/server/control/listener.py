@@ -50,7 +50,7 @@ class RouteWorker:
     ) -> None:
         self._route = route
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="control")
-        self._store = open_store(settings.state)
+        self._store = open_store(settings.state, settings.store)
         jobs, ca = JobManager(self._store, settings.placeholder_key), str(settings.state.ca_path.absolute())
         self._api = ControlApi(jobs, settings.approvals, describe_start, proxy, ca)
 
