@@ -25,13 +25,14 @@ demo: install
 test: install
 	@scripts/need $(TEST_TOOLS)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(SLOW_TESTS:%=--ignore %) \
-		--ignore tests/agents --ignore tests/containers --ignore tests/traffic/test_neighbours.py
+		-m 'not shared_store' --ignore tests/agents --ignore tests/containers --ignore tests/traffic/test_neighbours.py
 
 test-integration: install
 	@scripts/need $(TEST_TOOLS) javac chromium chromedriver firefox-esr mvn bundle composer
 	@scripts/need vault psql postgres redis-cli redis-server ssh sshd
 	@scripts/need js-tools git-lfs go
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(SLOW_TESTS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m shared_store tests/jobs
 
 test-agents: install
 	@scripts/need bwrap curl git ip node npm tmux

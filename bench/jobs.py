@@ -6,23 +6,32 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import redis
 
 import exitgate
 from bench._proxies import client, tools
 from bench._proxies.namespace import HOST, run_isolated
 from bench._proxies.origin import SECRET, origin
 from bench._proxies.peers import BIN, Peer
-from bench._proxies.process import Wrong, output, serve
+from bench._proxies.process import Server, Wrong, output, serve
 
 PLAIN, CLIENTS, JOB, BUDGET, JOBS = "one client", "1,000 clients", "a job", "a job with budgets", "many jobs"
+SHARED, _STORE_PORT = "the same on Redis", 6379
 BODY = json.dumps({"messages": [{"text": f"line {n} of a long transcript"} for n in range(2600)]}).encode()
 _LOADS = {"a request": b"", f"a request with {len(BODY) // 1000} kB": BODY}
-_RATIOS = [(JOB, PLAIN, 1.25), (BUDGET, PLAIN, 1.25), (JOBS, BUDGET, 1.2), (CLIENTS, PLAIN, 1.2)]
+_RATIOS = [
+    (JOB, PLAIN, 1.25),
+    (BUDGET, PLAIN, 1.25),
+    (JOBS, BUDGET, 1.2),
+    (CLIENTS, PLAIN, 1.2),
+    (SHARED, BUDGET, 1.5),
+]
 _AT_ONCE = 8
 _MOST_MEGABYTES, _FEWEST_STARTS = 200, 200
 
@@ -38,8 +47,8 @@ def policy(origin_ca: Path, clients: dict[str, Any], *, jobs: bool) -> str:
 
 
 @contextmanager
-def gate(directory: Path, port: int, **variables: str) -> Iterator[Peer]:
-    command = [BIN / "exitgate", "serve", "-p", "policy.yaml", "--state", "state"]
+def gate(directory: Path, port: int, *flags: str, **variables: str) -> Iterator[Peer]:
+    command = [BIN / "exitgate", "serve", "-p", "policy.yaml", "--state", "state", *flags]
     with serve([*command, "--listen", f"127.0.0.1:{port}"], port, directory, **variables) as server:
         yield Peer(directory, directory / "state/ca.pem", "", f"http://127.0.0.1:{port}", server)
     output([BIN / "exitgate", "audit", "verify", "--state", "state"], directory)
@@ -58,7 +67,14 @@ def plain_clients(directory: Path, port: int, origin_ca: Path, count: int) -> It
 
 @contextmanager
 def jobs(
-    directory: Path, port: int, origin_ca: Path, count: int, rates: list[float], *, budgets: bool
+    directory: Path,
+    port: int,
+    origin_ca: Path,
+    count: int,
+    rates: list[float],
+    *,
+    budgets: bool,
+    store: str | None = None,
 ) -> Iterator[list[Peer]]:
     """Each job has made a request, so the gate holds all that it ever will of it."""
     budget = {"requests": 10**8, "upload": "1TB"}
@@ -66,9 +82,9 @@ def jobs(
     if budgets:
         fixer["budget"], fixer["jobs"]["budget"] = {**budget, "per": "day"}, budget
     (directory / "policy.yaml").write_text(policy(origin_ca, {"fixer": fixer}, jobs=True))
-    with gate(directory, port) as peer:
+    with gate(directory, port, *(["--store", store] if store else [])) as peer:
         starter, began = (
-            exitgate.Jobs(directory / "policy.yaml", state=directory / "state"),
+            exitgate.Jobs(directory / "policy.yaml", state=directory / "state", store=store),
             time.perf_counter(),
         )
         started = [
@@ -104,10 +120,35 @@ def compare(gates: dict[str, list[Peer]], rounds: int) -> Iterator[tuple[bool, s
             yield ratio <= most, f"{title}: {name} over {base} is {ratio:.2f}, at most {most}"
 
 
+def round_trips(peer: Peer, store: Server, requests: int = 300) -> tuple[bool, str]:
+    """One request at a time, so that none shares a trip. The store's own watch is taken off."""
+    server = redis.Redis("127.0.0.1", _STORE_PORT, protocol=2)
+
+    def count(work: Callable[[], object]) -> tuple[int, float, float]:
+        reads, cpu, began = server.info()["total_reads_processed"], store.cpu_seconds(), time.perf_counter()
+        work()
+        return (
+            server.info()["total_reads_processed"] - reads,
+            store.cpu_seconds() - cpu,
+            time.perf_counter() - began,
+        )
+
+    busy, cpu, seconds = count(lambda: client.latencies(peer, clients=1, connections=1, requests=requests))
+    idle, _, _ = count(lambda: time.sleep(seconds))
+    trips = (busy - idle) / requests
+    print(f"The store's CPU for a request, in ms: {cpu / requests * 1000:.2f}")
+    return round(trips, 1) <= 1, f"{trips:.1f} round trips to the store for a request, at most 1"
+
+
 def measure(options: argparse.Namespace) -> int:
-    homes, rates = (Path(tempfile.mkdtemp(dir=options.inside)) for _ in range(5)), []
+    homes, rates = (Path(tempfile.mkdtemp(dir=options.inside)) for _ in range(7)), []
     with origin(options.inside / "origin") as ca, ExitStack() as running:
+        durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+        store = running.enter_context(
+            serve(["redis-server", "--bind", "127.0.0.1", *durable], _STORE_PORT, next(homes))
+        )
         starts = {
+            SHARED: jobs(next(homes), 8006, ca, 1, [], budgets=True, store="redis://127.0.0.1"),
             PLAIN: plain_clients(next(homes), 8001, ca, 1),
             CLIENTS: plain_clients(next(homes), 8002, ca, 1000),
             JOB: jobs(next(homes), 8003, ca, 1, [], budgets=False),
@@ -116,6 +157,7 @@ def measure(options: argparse.Namespace) -> int:
         }
         gates = {name: running.enter_context(start) for name, start in starts.items()}
         judged = list(compare(gates, options.rounds))
+        judged.append(round_trips(gates[SHARED][0], store))
         megabytes = gates[JOBS][0].server.peak_bytes() / 1e6
     judged.append((megabytes < _MOST_MEGABYTES, f"{megabytes:.0f} MB with {options.jobs:,} jobs"))
     judged.append((rates[0] >= _FEWEST_STARTS, f"{rates[0]:,.0f} jobs start in a second"))
@@ -134,6 +176,7 @@ def main() -> int:
             return measure(options)
         tools.put_on_path()
         tools.get_basics()
+        tools.get_redis()
         with tempfile.TemporaryDirectory(prefix="bench-") as directory:
             again = [sys.executable, "-m", "bench.jobs", *sys.argv[1:], "--inside", directory]
             return run_isolated(again, Path(directory))

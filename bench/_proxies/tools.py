@@ -34,6 +34,10 @@ def get_basics() -> None:
     _need("nginx", "nginx")
 
 
+def get_redis() -> None:
+    _need("redis-server", "redis-server")
+
+
 def get_squid() -> None:
     _need("squid", "squid-openssl")
     if "--with-openssl" not in _run("squid", "-v"):

@@ -16,6 +16,7 @@ from websockets.exceptions import ConnectionClosed
 from exitgate.approvals.queue import Answer
 from exitgate.engine.transport.pool import Pool
 from exitgate.jobs.budgets import Limit, counter_of
+from exitgate.jobs.store.redis import RedisStore
 from exitgate.jobs.store.sqlite import SqliteStore
 from tests.support.gate import InProcessGate, ServedGate, eventually, exchange
 from tests.support.jobs import GateJobs
@@ -43,7 +44,7 @@ def post(gate, job, body=b""):
 @pytest.mark.parametrize("budget", [{"requests": 25}, {"upload": 259}])
 def test_two_gates_under_load_let_exactly_the_budget_through(job_gate, keep, plain, budget):
     gate = job_gate(fixer(**budget), web=plain.service("http://web.test", allow="all"))
-    gates, job = [gate, keep(InProcessGate(gate.policy_file))], gate.jobs.start()
+    gates, job = [gate, keep(InProcessGate(gate.policy_file, store=gate.setup.store))], gate.jobs.start()
     with ThreadPoolExecutor(16) as pool:
         statuses = Counter(pool.map(lambda number: post(gates[number % 2], job, b"0123456789"), range(80)))
     assert statuses == {200: 25, 402: 55}
@@ -124,7 +125,8 @@ def test_a_budget_that_a_reload_adds_holds_for_an_upload_under_way(job_gate, ori
 def test_a_clients_budget_is_for_all_its_jobs_and_starts_again_each_period(job_gate, monkeypatch):
     budget = {"requests": 2, "per": "day"}
     now = datetime.fromisoformat("2031-05-05T23:59:00Z").timestamp()
-    monkeypatch.setattr(SqliteStore, "now", lambda _: now)
+    for store in (SqliteStore, RedisStore):
+        monkeypatch.setattr(store, "now", lambda _: now)
     gate = job_gate(
         {"fixer": {"jobs": {}, "budget": budget}, "ci": {"token": {"file": "token"}, "budget": budget}}
     )
@@ -154,13 +156,15 @@ def test_a_request_that_leaves_while_it_is_charged_costs_nothing(job_gate, plain
     gate = job_gate(fixer(requests=5, upload=100), web=plain.service("http://web.test", allow="all"))
     job, charged, go_on = gate.jobs.start(), threading.Event(), threading.Event()
 
-    def slowly(store, batch, spend=SqliteStore.spend):
+    spend = type(gate.jobs.store).spend
+
+    def slowly(store, batch):
         refused = spend(store, batch)
         charged.set()
         go_on.wait(20)
         return refused
 
-    monkeypatch.setattr(SqliteStore, "spend", slowly)
+    monkeypatch.setattr(type(gate.jobs.store), "spend", slowly)
     monkeypatch.setattr("exitgate.jobs.store.background.WAIT_SECONDS", 20)
     with gate.connect() as sock:
         head = f"POST http://web.test/ HTTP/1.1\r\nHost: web.test\r\nContent-Length: 100\r\n{job.header}\r\n"
@@ -211,7 +215,10 @@ def test_a_websockets_frames_count(job_gate, keep):
 
 def test_report_only_keeps_a_budget_and_a_body_over_it_is_never_invited(job_gate, keep, origin):
     strict = job_gate(fixer(upload=10), {"allow": "GET /"})
-    gate, job = keep(InProcessGate(strict.policy_file, report_only=True)), strict.jobs.start()
+    gate, job = (
+        keep(InProcessGate(strict.policy_file, report_only=True, store=strict.setup.store)),
+        strict.jobs.start(),
+    )
     expecting = [*job.login, "-v", "-H", "Expect: 100-continue", URL, "-d", "x" * 10]
     first, second = gate.curl(*expecting), gate.curl(*expecting)
     assert (first.status, second.status, len(origin.seen)) == (200, 402, 1)

@@ -11,7 +11,6 @@ import pytest
 import yaml
 
 from exitgate.engine.transport.pool import Pool
-from exitgate.jobs.store.sqlite import SqliteStore
 from tests.support.gate import ServedGate, eventually, exchange
 from tests.support.jobs import GateJobs
 
@@ -69,7 +68,7 @@ def test_the_log_has_the_job_once_before_its_first_request_and_never_its_token(j
 def test_a_token_works_only_whole_and_under_its_own_clients_name(job_gate, origin, monkeypatch):
     gate = job_gate({**FIXER, "second": {"jobs": {}}, **PLAIN})
     job, other = gate.jobs.start(), gate.jobs.start()
-    monkeypatch.setattr(SqliteStore, "job", lambda *_: pytest.fail("the store was asked"))
+    monkeypatch.setattr(type(gate.jobs.store), "job", lambda *_: pytest.fail("the store was asked"))
     for client, token in [
         ("second", job.token),
         ("plain", job.token),
@@ -99,20 +98,28 @@ def revoke(gate, job, monkeypatch):
     assert gate.jobs.revoke(job.id)
 
 
-def expire(gate, job, monkeypatch):
-    monkeypatch.setattr(SqliteStore, "now", lambda self, now=SqliteStore.now: now(self) + 601)
+def expire(gate, job, monkeypatch, seconds=601):
+    now = type(gate.jobs.store).now
+    monkeypatch.setattr(type(gate.jobs.store), "now", lambda store: now(store) + seconds)
 
 
 def shorten_max_ttl(gate, job, monkeypatch):
     edit(gate, lambda policy: policy["clients"]["fixer"]["jobs"].update(max_ttl="1m"))
-    monkeypatch.setattr(SqliteStore, "now", lambda self, now=SqliteStore.now: now(self) + 61)
+    expire(gate, job, monkeypatch, 61)
 
 
 def remove_client(gate, job, monkeypatch):
     edit(gate, lambda policy: policy["clients"].pop("fixer"))
 
 
-def remove_store(gate, job, monkeypatch):
+def empty_store(gate, job, monkeypatch):
+    if gate.setup.store:
+        with gate.jobs.store.connection() as server:
+            server.flushdb()
+    remove_store(gate)
+
+
+def remove_store(gate):
     for path in gate.state.directory.glob("jobs.db*"):
         path.unlink()
 
@@ -124,7 +131,7 @@ def remove_store(gate, job, monkeypatch):
         (expire, "expired"),
         (shorten_max_ttl, None),
         (remove_client, None),
-        (remove_store, "revoked"),
+        (empty_store, "revoked"),
     ],
 )
 def test_a_jobs_end_stops_its_streams_and_nobody_elses(job_gate, download, monkeypatch, end, outcome):
@@ -163,6 +170,7 @@ def test_a_job_is_judged_under_the_policy_of_the_moment(job_gate, download):
     assert gate.curl(*job.login, URL).status == 200
 
 
+@pytest.mark.parametrize("shared", [None])
 def test_while_the_store_is_locked_jobs_stop_and_others_go_on(job_gate, download, capfd):
     gate = job_gate(FIXER | PLAIN | {"metered": {"jobs": {"budget": {"requests": 1}}}})
     job, unmet = gate.jobs.start(), gate.jobs.start("metered")
@@ -185,7 +193,7 @@ def test_a_store_that_hangs_stops_jobs_and_not_the_gate(job_gate, download, monk
     stream = download(gate, job.login)
     monkeypatch.setattr("exitgate.jobs.store.background.WAIT_SECONDS", 0.1)
     with monkeypatch.context() as hung:
-        hung.setattr(SqliteStore, "sweep", lambda _: over.wait(30))
+        hung.setattr(type(gate.jobs.store), "sweep", lambda _: over.wait(30))
         assert stream.wait(20) != 0
         assert gate.curl(*AS_PLAIN, URL).status == 200
     over.set()
@@ -201,16 +209,17 @@ def test_a_gate_starts_on_a_damaged_store_and_recovers_when_that_is_removed(keep
         job = jobs.start()
     assert connect(gate, job) == 200
     (gate.directory / "junk").write_bytes(b"not a database" * 1000)
-    remove_store(gate, job, None)
+    remove_store(gate)
     (gate.directory / "junk").replace(gate.state.store_path)
     eventually(lambda: connect(gate, job) == 503)
     assert gate.curl(*AS_PLAIN, URL).status == 200
     eventually(lambda: "file is not a database" in gate.stderr)
-    remove_store(gate, job, None)
+    remove_store(gate)
     eventually(lambda: connect(gate, job) == 407)
     assert gate.curl(*keep(GateJobs(gate)).start().login, URL).status == 200
 
 
+@pytest.mark.parametrize("shared", [None])
 def test_a_policy_without_jobs_or_budgets_makes_no_store_and_imports_none(job_gate, tmp_path):
     gate = job_gate(PLAIN)
     assert gate.curl(*AS_PLAIN, URL).status == 200
@@ -227,12 +236,14 @@ def test_a_reload_does_not_end_a_job_that_is_still_being_looked_up(job_gate, pla
     gate = job_gate(FIXER, web=plain.service("http://web.test", allow="all"))
     job, asked, go_on = gate.jobs.start(), threading.Event(), threading.Event()
 
-    def slowly(store, job_id, look_up=SqliteStore.job):
+    look_up = type(gate.jobs.store).job
+
+    def slowly(store, job_id):
         asked.set()
         go_on.wait(20)
         return look_up(store, job_id)
 
-    monkeypatch.setattr(SqliteStore, "job", slowly)
+    monkeypatch.setattr(type(gate.jobs.store), "job", slowly)
     monkeypatch.setattr("exitgate.jobs.store.background.WAIT_SECONDS", 20)
     with ThreadPoolExecutor(1) as pool:
         reply = pool.submit(gate.curl, *job.login, "http://web.test/")

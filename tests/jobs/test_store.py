@@ -14,8 +14,9 @@ import pytest
 
 from exitgate.jobs.job import Job, new_token
 from exitgate.jobs.sealing import Sealer
-from exitgate.jobs.store import Charge, StoredJob, StoreUnavailable
+from exitgate.jobs.store import Charge, StoredJob, StoreUnavailable, opening
 from exitgate.jobs.store.sqlite import SqliteStore
+from exitgate.state import State
 from tests.support.gate import eventually
 
 KEY = bytes(32)
@@ -23,9 +24,9 @@ LATER = 2.0**32
 
 
 @pytest.fixture
-def open_store(keep, tmp_path):
+def open_store(keep, tmp_path, shared):
     """Each call gives another connection to the same store."""
-    return lambda: keep(SqliteStore(tmp_path / "jobs.db"))
+    return lambda: keep(opening.open_store(State(tmp_path), shared))
 
 
 def stored(name, expires=LATER):
@@ -126,6 +127,7 @@ def test_version_1_keeps_opening(keep, tmp_path):
     assert store.spent([f"job/{sealed.id}/requests"]) == [7]
 
 
+@pytest.mark.parametrize("shared", [None])
 def test_a_writer_keeps_trying_so_that_it_meets_a_busy_ones_short_gaps(open_store, monkeypatch):
     monkeypatch.setattr("exitgate.jobs.store.sqlite._WAIT_SECONDS", 10)
     store, busy, tries = open_store(), open_store(), []

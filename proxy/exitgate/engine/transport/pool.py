@@ -38,12 +38,18 @@ class UpstreamProtocol(enum.Enum):
     """Over TLS the origin may still choose HTTP/1.1."""
 
 
+class _Departed:
+    """Stands for a client's connection that has closed, and would hold as much memory as the origin's."""
+
+    gone = True
+
+
 @dataclass(slots=True)
 class OriginConnection:
     connection: Connection
     address: tuple[str, int]
     codec: Http1Client | Http2Client | None
-    last_user: Connection | None = None
+    last_user: Connection | type[_Departed] | None = None
     """The client's connection whose request it carried last."""
     carried_body: bool = False
     """It has carried a body, which an HTTP/1 origin may have left unread."""
@@ -145,6 +151,8 @@ class Pool:
             for origin in origins:
                 if origin.liveness:
                     origin.liveness.sweep(now, patience)
+                if origin.last_user and origin.last_user.gone:
+                    origin.last_user = _Departed
             clients = {
                 origin.last_user for origin in origins if origin.last_user and not origin.last_user.gone
             }
