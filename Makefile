@@ -29,7 +29,7 @@ test: install
 
 test-integration: install
 	@scripts/need $(TEST_TOOLS) javac chromium chromedriver firefox-esr mvn bundle composer
-	@scripts/need vault psql postgres redis-cli redis-server ssh sshd
+	@scripts/need vault psql postgres redis-cli redis-server nginx ssh sshd
 	@scripts/need js-tools git-lfs go
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(SLOW_TESTS)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m shared_store tests/jobs

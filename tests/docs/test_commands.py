@@ -14,8 +14,8 @@ from tests.docs.pages import PAGES, ROOT, commands, policies
 from tests.sandbox.box import EXITGATE, Box
 
 JOB = "curl -s -o /dev/null https://paste.example/"
-OF_OTHER_TESTS = re.compile(r"--image|run --agent| ID\b|/var/l")
-"""They need Docker, a coding agent, a held request or a system's directories."""
+OF_OTHER_TESTS = re.compile(r"--image|--store|run --agent| ID\b|/var/l")
+"""They need Docker, a coding agent, a held request, a store or a system's directories."""
 
 
 def furnish(box, page):
