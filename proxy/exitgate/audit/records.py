@@ -95,6 +95,24 @@ class LookupRecord(TypedDict):
     host: str
 
 
+class HeldRecord(TypedDict):
+    """Written when a request begins to wait for a person. Its own record has the same `id`."""
+
+    id: str
+    client: str | None
+    job: NotRequired[str]
+    method: str | None
+    scheme: str | None
+    host: str | None
+    port: int | None
+    path: str | None
+    service: str | None
+    secrets: list[str]
+    """Those that it would carry."""
+    expires: str
+    """When it is denied, if nobody has answered."""
+
+
 class ApprovalRecord(TypedDict):
     """Written when a held request stops waiting, before its own record, which has the same `id`."""
 
@@ -172,6 +190,7 @@ EVENTS: dict[str, tuple[type, ...]] = {
     "lookup": (LookupRecord,),
     "request": (RequestRecord,),
     "response": (ResponseRecord,),
+    "held": (HeldRecord,),
     "seal": (SealRecord, SignatureFields),
     "stop": (SignatureFields,),
 }

@@ -6,11 +6,12 @@ All text that leaves here has been redacted, and is cut only after that.
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from exitgate.approvals.grants import Grant
-from exitgate.audit.records import RequestRecord, ResponseRecord
+from exitgate.audit.records import HeldRecord, RequestRecord, ResponseRecord, timestamp
 from exitgate.gate.denial import Denial, reply
 from exitgate.gate.flow import Flow
 from exitgate.gate.settings import Snapshot
@@ -140,6 +141,24 @@ class Attempt:
             record["overrides"] = [_known_method(method) for method in request.overrides[:_MAX_KEYS]]
         if len(path or "") > _PATH_CHARS or len(keys) > _MAX_KEYS or any(len(k) > _WORD_CHARS for k in keys):
             record["truncated"] = True
+        return record
+
+    def held_record(self, secrets: Iterable[str], until: float) -> HeldRecord:
+        request = self.request_record(None)
+        record: HeldRecord = {
+            "id": request["id"],
+            "client": request["client"],
+            "method": request["method"],
+            "scheme": request["scheme"],
+            "host": request["host"],
+            "port": request["port"],
+            "path": request["path"],
+            "service": request["service"],
+            "secrets": list(secrets),
+            "expires": timestamp(datetime.fromtimestamp(until, UTC)),
+        }
+        if self.job_id:
+            record["job"] = self.job_id
         return record
 
     def response_record(

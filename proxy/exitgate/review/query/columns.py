@@ -13,6 +13,7 @@ EVENT_TABLES = {
     "attempts": "request",
     "responses": "response",
     "lookups": "lookup",
+    "held": "held",
     "approvals": "approval",
     "policies": "policy",
     "starts": "start",
@@ -23,6 +24,7 @@ _RELEASED_ORDER = {
     "responses": """time id status address bytes_sent bytes_received duration_ms masked error reason chain seq
         removed exchange""",
     "lookups": "time id host chain seq exchange",
+    "held": "time id client job method scheme host port path service secrets expires chain seq exchange",
     "approvals": "time id outcome by via seconds waited_ms body_sha256 chain seq exchange",
     "policies": "time outcome policy previous error chain seq exchange",
     "starts": "time version policy report_only chain seq exchange",
