@@ -107,6 +107,8 @@ class Approver:
         return body
 
     async def _ask(self, attempt: Attempt, held: HeldRequest, key: GrantKey) -> None:
+        if not self.grants.covering(key):
+            self._settings.audit.write_best_effort("held", attempt.held_record(held.secrets, held.until))
         try:
             answer = None if self.grants.covering(key) else await self._wait(held, key)
         except asyncio.CancelledError:
