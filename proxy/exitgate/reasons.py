@@ -44,6 +44,9 @@ _STATUS = {
 USE_POST = 426
 """The status for a WebSocket on a `model` rule's path. Clients fall back to POST on it, without retrying."""
 
+OVER_BUDGET = "This request would go over"
+"""How the sentence of `budget_exhausted` starts. An exchange that is broken off is known by it."""
+
 
 class Refusal(Exception):
     """Raised by any stage of the gate to end a request.

@@ -10,7 +10,7 @@ from exitgate.jobs.budgets import Limit, Unit, counter_of
 from exitgate.jobs.store import Charge
 from exitgate.jobs.store.background import BackgroundStore
 from exitgate.policy.model import Service
-from exitgate.reasons import Reason, Refusal, rate_limited
+from exitgate.reasons import OVER_BUDGET, Reason, Refusal, rate_limited
 
 _RATE = "rate/"
 _NOUNS: dict[Unit, str] = {"requests": "requests", "upload": "bytes of upload"}
@@ -93,10 +93,10 @@ class Meter:
 def _exhausted(limit: Limit, seconds_left: float) -> Refusal:
     amount = f"{limit.most:,} {_NOUNS[limit.unit]}"
     if limit.job:
-        why = f"This request would go over the job's budget of {amount} (clients.{limit.client}.jobs.budget)."
+        why = f"{OVER_BUDGET} the job's budget of {amount} (clients.{limit.client}.jobs.budget)."
         return Refusal(Reason.BUDGET_EXHAUSTED, why)
     why = (
-        f"This request would go over the client's budget of {amount} each {limit.per} "
+        f"{OVER_BUDGET} the client's budget of {amount} each {limit.per} "
         f"(clients.{limit.client}.budget). It starts again in {math.ceil(seconds_left):,} s."
     )
     return Refusal(Reason.BUDGET_EXHAUSTED, why)
