@@ -1,0 +1,1 @@
+"""`--notify`: held requests, exhausted budgets and rejected policies, sent as Standard Webhooks."""
