@@ -217,7 +217,7 @@ class GateServer:
             limits=given.limits,
             rotate_bytes=given.rotate_bytes,
         )
-        return replace(settings, store=given.store)
+        return replace(settings, store=given.store, notify=given.notify)
 
     def reload(self) -> None:
         """Has the policy read again, as SIGHUP does. A change of its files is noticed without this."""
@@ -281,6 +281,9 @@ def serve(
     store: str | None = None,
     store_password_file: StrPath | None = None,
     store_ca: StrPath | None = None,
+    notify: str | None = None,
+    notify_secret_file: StrPath | None = None,
+    notify_ca: StrPath | None = None,
     trust_network: bool = False,
     report_only: bool = False,
     audit_rotate_size: int | str = DEFAULT_BYTES,
@@ -303,6 +306,7 @@ def serve(
         admin=admin,
         control=options.control_options(control, token_file, cert, key, trust_network),
         store=options.store_address(store, store_password_file, store_ca),
+        notify=options.webhook(notify, notify_secret_file, notify_ca),
         trust_network=options.switch("--trust-network", trust_network),
         report_only=options.switch("--report-only", report_only),
         state=expand(Path(state or default_directory())).absolute(),

@@ -10,7 +10,7 @@ from exitgate.cli import options
 from exitgate.cli.gate_options import gate_options, rotate_size
 from exitgate.limits import Limits
 from exitgate.network.upstream_proxy import UpstreamProxy
-from exitgate.server.options import ServeOptions, control_options, store_address, wait_seconds
+from exitgate.server.options import ServeOptions, control_options, store_address, wait_seconds, webhook
 from exitgate.terminal import warn
 
 _FILE = click.Path(readable=False, path_type=Path)
@@ -39,6 +39,11 @@ _FILE = click.Path(readable=False, path_type=Path)
 )
 @options.option("--control-key", type=_FILE, metavar="FILE", help="The private key of --control-cert.")
 @options.store
+@options.option(
+    "--notify", metavar="URL", help="Announce held requests, exhausted budgets and rejected policies here."
+)
+@options.option("--notify-secret-file", type=_FILE, metavar="FILE", help="The whsec_ secret that signs them.")
+@options.option("--notify-ca", type=_FILE, metavar="FILE", help="More certificates to trust for --notify.")
 @options.option("--trust-network", is_flag=True, help="Serve whoever can reach an address beyond loopback.")
 @options.report_only
 @options.state
@@ -64,6 +69,9 @@ def serve(
     store: str | None,
     store_password_file: Path | None,
     store_ca: Path | None,
+    notify: str | None,
+    notify_secret_file: Path | None,
+    notify_ca: Path | None,
     trust_network: bool,
     report_only: bool,
     state_dir: Path,
@@ -83,6 +91,7 @@ def serve(
         admin=admin,
         control=control_options(control, control_token_file, control_cert, control_key, trust_network),
         store=store_address(store, store_password_file, store_ca),
+        notify=webhook(notify, notify_secret_file, notify_ca),
         trust_network=trust_network,
         report_only=report_only,
         state=state_dir,

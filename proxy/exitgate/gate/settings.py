@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from exitgate.approvals.queue import ApprovalQueue
 from exitgate.audit.rotated import DEFAULT_BYTES
@@ -18,6 +18,9 @@ from exitgate.network.upstream_proxy import UpstreamProxy
 from exitgate.policy.model import Policy
 from exitgate.state import State
 from exitgate.terminal import warn
+
+if TYPE_CHECKING:
+    from exitgate.network.webhook import Webhook
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +88,7 @@ class GateSettings:
     """The one client that this gate serves, with no token asked."""
     store: StoreAddress | None = field(default=None, kw_only=True)
     """The one that replicas share."""
+    notify: "Webhook | None" = field(default=None, kw_only=True)
     job: RunJob | None = field(default=None, kw_only=True)
     approvals: ApprovalQueue = field(default_factory=ApprovalQueue, kw_only=True)
     allow_command: str | None = field(default=None, kw_only=True)

@@ -58,6 +58,13 @@ async def serving(
     async with AsyncExitStack() as ending:
         ending.enter_context(chain(settings, sockets))
         ending.enter_context(every(SEAL_SECONDS, LogSealer(settings.audit).seal))
+        if settings.notify:
+            from exitgate.server.notify.notifier import Notifier
+
+            notifier = Notifier(settings.notify, settings.via)
+            await ending.enter_async_context(notifier.watching(settings.audit))
+            if admin:
+                admin.metrics.watch_notifications(notifier.counts)
         ending.push_async_callback(gate.senders.close)
         if settings.job and settings.job.token and gate.senders.jobs:
             await ending.enter_async_context(gate.senders.jobs.serving_run())

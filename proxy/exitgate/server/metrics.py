@@ -3,7 +3,7 @@
 Every label's values are fixed by us or by the policy. None is text from a request or a response.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
@@ -53,6 +53,9 @@ class Metrics:
     def watch_store(self, jobs: "Callable[[], GateJobs | None]") -> None:
         self.registry.register(_StoreHealth(jobs))
 
+    def watch_notifications(self, counts: Mapping[str, int]) -> None:
+        self.registry.register(_Notifications(counts))
+
     def _count(self, record: Record) -> None:
         match record["event"]:
             case "request":
@@ -93,6 +96,17 @@ class _AuditFailures(Collector):
     def collect(self) -> list[CounterMetricFamily]:
         text = "Records that could not be written."
         return [CounterMetricFamily("exitgate_audit_failures", text, self._audit.failures)]
+
+
+class _Notifications(Collector):
+    def __init__(self, counts: Mapping[str, int]) -> None:
+        self._counts = counts
+
+    def collect(self) -> list[CounterMetricFamily]:
+        family = CounterMetricFamily("exitgate_notifications", "Events for --notify.", labels=["outcome"])
+        for outcome, number in self._counts.items():
+            family.add_metric([outcome], number)
+        return [family]
 
 
 class _StoreHealth(Collector):

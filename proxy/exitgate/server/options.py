@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from exitgate.audit.rotated import DEFAULT_BYTES
 from exitgate.errors import UserError
@@ -13,6 +13,9 @@ from exitgate.limits import LARGE_BODY_BYTES, Limits
 from exitgate.network.store_address import StoreAddress, parse_store
 from exitgate.network.upstream_proxy import UpstreamProxy, parse_upstream_proxy
 from exitgate.policy.quantities import parse_size
+
+if TYPE_CHECKING:
+    from exitgate.network.webhook import Webhook
 
 SHORTEST_TIMEOUT = 0.1
 LONGEST_TIMEOUT = 30 * 86400
@@ -34,6 +37,7 @@ class ServeOptions:
     admin: str | None = None
     control: ControlOptions | None = None
     store: StoreAddress | None = None
+    notify: "Webhook | None" = None
     trust_network: bool = False
     report_only: bool = False
     audit: Path | None = None
@@ -49,6 +53,20 @@ def store_address(
 ) -> StoreAddress | None:
     files = (Path(file).expanduser().absolute() if file else None for file in (password_file, ca))
     return parse_store(None if url is None else str(url), *files)
+
+
+def webhook(
+    url: str | None, secret_file: str | PathLike[str] | None, ca: str | PathLike[str] | None
+) -> "Webhook | None":
+    if not url:
+        if secret_file or ca:
+            raise UserError("--notify-secret-file and --notify-ca need --notify.")
+        return None
+    if not secret_file:
+        raise UserError("--notify needs --notify-secret-file, a file with the whsec_ secret that signs.")
+    from exitgate.network.webhook import load_webhook
+
+    return load_webhook(str(url), Path(secret_file).expanduser(), Path(ca).expanduser() if ca else None)
 
 
 def rotation_size(text: str) -> int:
