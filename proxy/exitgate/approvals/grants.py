@@ -44,7 +44,7 @@ class Grants:
     def follow(self, policy: Policy) -> None:
         """Revokes the grants whose terms the new policy changes."""
         for (request, _), grant in self._granted.items():
-            if _terms(policy, request) != _terms(self._policy, request):
+            if terms(policy, request) != terms(self._policy, request):
                 grant.revoked = True
         self._policy = policy
 
@@ -56,7 +56,7 @@ class Grants:
         return bool(ended)
 
 
-def _terms(policy: Policy, request: PolicyRequest) -> Hashable:
+def terms(policy: Policy, request: PolicyRequest) -> Hashable:
     """What the policy says of a request, whichever lines it says that on."""
     decision = decide(policy, request)
     return (

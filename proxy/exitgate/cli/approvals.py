@@ -4,45 +4,54 @@ import json
 import shutil
 from dataclasses import asdict
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from exitgate.approvals import view
 from exitgate.approvals.client import ApprovalClient
-from exitgate.approvals.queue import HeldRequest
+from exitgate.approvals.queue import Answer, HeldRequest, user_name
 from exitgate.approvals.view import parse_duration, spell_duration
 from exitgate.cli import options
 from exitgate.cli.output import print_result, say
+from exitgate.errors import UserError
 from exitgate.terminal import escape_terminal
+
+if TYPE_CHECKING:
+    from exitgate.jobs.shared_approvals import AnswererStore
 
 _id = click.argument("request_id", metavar="ID")
 
 
 @click.group()
 def approvals() -> None:
-    """Answer the requests that wait for a person, at any gate of the state directory."""
+    """Answer the requests that wait for a person, at any gate of the state directory or of --store."""
 
 
 @approvals.command("list")
 @options.as_json
 @options.state
-def list_waiting(as_json: bool, state_dir: Path) -> None:
+@options.store
+def list_waiting(as_json: bool, state_dir: Path, **store: Any) -> None:
     """Print what is waiting, the oldest first."""
-    waiting = ApprovalClient(state_dir, say).waiting()
+    replicas = _replicas(state_dir, store)
+    waiting = replicas.waiting(say) if replicas else ApprovalClient(state_dir, say).waiting()
     for held in waiting:
         _print(held, as_json, brief=True)
     if not waiting:
-        say(f"Nothing is waiting at a gate of {escape_terminal(str(state_dir))}.")
+        say(
+            f"Nothing is waiting at a gate of {'the store' if replicas else escape_terminal(str(state_dir))}."
+        )
 
 
 @approvals.command()
 @_id
 @options.as_json
 @options.state
-def show(request_id: str, as_json: bool, state_dir: Path) -> None:
+@options.store
+def show(request_id: str, as_json: bool, state_dir: Path, **store: Any) -> None:
     """Print one request at length, with its headers."""
-    _print(_find(ApprovalClient(state_dir, say), request_id), as_json, brief=False)
+    _print(_find(state_dir, _replicas(state_dir, store), request_id), as_json, brief=False)
 
 
 @approvals.command()
@@ -55,30 +64,61 @@ def show(request_id: str, as_json: bool, state_dir: Path) -> None:
     help="Also let the same method, URL and secrets through for this long, with any body: 90s, 10m, 2h.",
 )
 @options.state
-def approve(request_id: str, seconds: float | None, state_dir: Path) -> None:
+@options.store
+def approve(request_id: str, seconds: float | None, state_dir: Path, **store: Any) -> None:
     """Send a request on."""
-    held = _answer(state_dir, request_id, approve=True, seconds=seconds)
+    held = _answer(state_dir, store, request_id, approve=True, seconds=seconds)
     say(f"Approved {f'for {spell_duration(seconds)}' if seconds else 'once'}: {view.headline(held)}")
 
 
 @approvals.command()
 @_id
 @options.state
-def deny(request_id: str, state_dir: Path) -> None:
+@options.store
+def deny(request_id: str, state_dir: Path, **store: Any) -> None:
     """Refuse a request."""
-    say(f"Denied: {view.headline(_answer(state_dir, request_id, approve=False))}")
+    say(f"Denied: {view.headline(_answer(state_dir, store, request_id, approve=False))}")
 
 
-def _answer(state_dir: Path, request_id: str, *, approve: bool, seconds: float | None = None) -> HeldRequest:
-    gates = ApprovalClient(state_dir, say)
-    held = _find(gates, request_id)
-    if not gates.answer(held.id, approve=approve, seconds=seconds):
-        _not_waiting(request_id)
-    return held
+def _answer(
+    state_dir: Path, store: dict[str, Any], request_id: str, *, approve: bool, seconds: float | None = None
+) -> HeldRequest:
+    replicas = _replicas(state_dir, store)
+    held = _find(state_dir, replicas, request_id)
+    if replicas:
+        counted = replicas.settle(held.id, Answer(approve, user_name(), "cli", seconds))
+    else:
+        counted = ApprovalClient(state_dir, say).answer(held.id, approve=approve, seconds=seconds)
+    return held if counted else _not_waiting(request_id)
 
 
-def _find(gates: ApprovalClient, request_id: str) -> HeldRequest:
-    return next((held for held in gates.waiting() if held.id == request_id), None) or _not_waiting(request_id)
+def _find(state_dir: Path, replicas: "AnswererStore | None", request_id: str) -> HeldRequest:
+    if replicas:
+        return replicas.find(request_id) or _not_waiting(request_id)
+    waiting = ApprovalClient(state_dir, say).waiting()
+    return next((held for held in waiting if held.id == request_id), None) or _not_waiting(request_id)
+
+
+def _replicas(state_dir: Path, store: dict[str, Any]) -> "AnswererStore | None":
+    """None without --store."""
+    if not any(store.values()):
+        return None
+    from exitgate.jobs.shared_approvals import AnswererStore
+    from exitgate.jobs.store.opening import open_shared_store
+    from exitgate.network.store_address import parse_store
+    from exitgate.state import State
+
+    address = parse_store(store["store"], store["store_password_file"], store["store_ca"])
+    assert address
+    state = State(state_dir)
+    try:
+        state.placeholder_key_path.stat()  # A new key would open nothing.
+    except OSError as error:
+        cause = escape_terminal(f"{state_dir}: {error.strerror}")
+        raise UserError(f"--store needs the gates' placeholder.key in {cause}. See --state.") from None
+    shared = open_shared_store(address)
+    click.get_current_context().call_on_close(shared.close)
+    return AnswererStore(shared, state.placeholder_key())
 
 
 def _not_waiting(request_id: str) -> NoReturn:

@@ -59,9 +59,15 @@ class Approver:
                 why = "The policy has changed, and this request would carry a secret that was not approved."
                 raise Refusal(Reason.APPROVAL_DENIED, why)
             return
+        await self._pass_or_hold(attempt, key)
+        attempt.approved_secrets = secrets
+
+    def release(self, attempt: Attempt) -> None:
+        """The request has ended. Only a replica has something to stop watching."""
+
+    async def _pass_or_hold(self, attempt: Attempt, key: GrantKey) -> None:
         if not self._passes_unasked(attempt, key):
             await self._hold(attempt, key)
-        attempt.approved_secrets = secrets
 
     async def _hold(self, attempt: Attempt, key: GrantKey) -> None:
         self._check_room(attempt)

@@ -19,8 +19,8 @@ from exitgate import faults
 from exitgate.errors import StartError, UserError
 from exitgate.gate.settings import GateSettings, Snapshot
 from exitgate.jobs.manager import JobManager
-from exitgate.jobs.store import StoreUnavailable
-from exitgate.jobs.store.opening import open_store
+from exitgate.jobs.store import Store, StoreUnavailable
+from exitgate.jobs.store.opening import open_shared_store, open_store
 from exitgate.network.listen import describe, is_local
 from exitgate.server.control.routes import (
     ROUTES,
@@ -39,6 +39,7 @@ MAX_CONNECTIONS = 256
 """Of those whose token has been accepted, and as many again of the others."""
 BODY_BYTES = 128 * 1024
 QUEUE_SECONDS = 3
+_ANSWERS_AT_ONCE = 32
 _RETRY = ("Retry-After", "1")
 
 
@@ -49,10 +50,20 @@ class RouteWorker:
         self, route: Route, settings: GateSettings, describe_start: DescribeStart, proxy: str | None
     ) -> None:
         self._route = route
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="control")
-        self._store = open_store(settings.state, settings.store)
+        replicas, threads = None, 1
+        if settings.store and route.path.startswith("/v1/approvals"):
+            from exitgate.jobs.shared_approvals import AnswererStore
+
+            shared = open_shared_store(settings.store)
+            self._store: Store = shared
+            replicas = AnswererStore(shared, settings.placeholder_key)
+            if route.method == "POST":  # An answer waits for the replica that holds its request.
+                threads = _ANSWERS_AT_ONCE
+        else:
+            self._store = open_store(settings.state, settings.store)
+        self._thread = ThreadPoolExecutor(threads, thread_name_prefix="control")
         jobs, ca = JobManager(self._store, settings.placeholder_key), str(settings.state.ca_path.absolute())
-        self._api = ControlApi(jobs, settings.approvals, describe_start, proxy, ca)
+        self._api = ControlApi(jobs, settings.approvals, describe_start, proxy, ca, replicas)
 
     async def answer(self, request: ControlRequest) -> HttpReply:
         latest = time.monotonic() + QUEUE_SECONDS

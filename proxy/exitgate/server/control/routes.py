@@ -6,7 +6,7 @@ Every call here may block. Bad input raises UserError.
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,9 @@ from exitgate.errors import UserError
 from exitgate.gate.settings import Snapshot
 from exitgate.jobs.manager import JobManager, NewJob, parse_job_ca, parse_job_proxy
 from exitgate.policy.quantities import parse_duration
+
+if TYPE_CHECKING:
+    from exitgate.jobs.shared_approvals import AnswererStore
 
 _NAME_CHARS = 256
 
@@ -62,6 +65,8 @@ class ControlApi:
     proxy: str | None
     """The gate's own URL. A Unix socket has none."""
     ca: str
+    replicas: "AnswererStore | None"
+    """What waits at any gate of `--store`."""
 
     def start_job(self, request: ControlRequest) -> object:
         body = _decode(request.body, StartBody)
@@ -93,7 +98,9 @@ class ControlApi:
             raise _no_job()
 
     def list_approvals(self, request: ControlRequest) -> object:
-        return {"approvals": [asdict(held) for held in self.approvals.waiting()]}
+        everywhere = self.replicas.waiting() if self.replicas else []
+        waiting = {held.id: held for held in everywhere + self.approvals.waiting()}
+        return {"approvals": [asdict(held) for held in waiting.values()]}
 
     def answer_approval(self, request: ControlRequest) -> object:
         body = _decode(request.body, AnswerBody)
@@ -104,7 +111,8 @@ class ControlApi:
         approve = body.approve or body.action == "approve"
         seconds = None if body.duration is None else _grant_seconds(approve, str(body.duration))
         answer = Answer(approve, request.snapshot.keyring.redact(body.by), "control", seconds)
-        if not self.approvals.settle(request.id, answer):
+        settled_here = self.approvals.settle(request.id, answer)
+        if not (settled_here or (self.replicas and self.replicas.settle(request.id, answer))):
             why = "No such request is waiting: it was answered, its time ran out or its client left."
             raise ControlError(404, "not_found", why)
         return {"id": request.id, "outcome": "approved" if approve else "denied", "seconds": seconds}
