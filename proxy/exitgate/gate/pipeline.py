@@ -184,6 +184,7 @@ class Gate:
     def finish(self, flow: Flow, forward: Forward) -> Response | None:
         """A forwarded exchange has ended. If it failed before any answer, gives the reply."""
         self._live.discard(attempt := forward.attempt)
+        self._approver.release(attempt)
         attempt.unlock_login()
         if attempt.meter:
             attempt.meter.settle(forwarded=True)
@@ -231,6 +232,7 @@ class Gate:
 
     def _refuse(self, attempt: Attempt, refusal: Refusal) -> Response:
         self._live.discard(attempt)
+        self._approver.release(attempt)
         attempt.unlock_login()
         attempt.target = attempt.target or normalise.evident_target(attempt.flow)
         if attempt.meter:

@@ -49,9 +49,9 @@ async def serving(
 
         # Made first, so that it counts every record, and heard only once the gate is.
         admin = Admin(settings.audit, draining)
-    approver = Approver(settings)
+    approver = _approver(settings, lambda: gate)
     resolver = Resolver(sockets.own, control_port=sockets.control_port, store=settings.store)
-    gate = (make_gate or Gate)(settings, CertificateAuthority.open(settings.state), resolver, approver)
+    gate: Gate = (make_gate or Gate)(settings, CertificateAuthority.open(settings.state), resolver, approver)
     if admin:
         admin.metrics.watch_store(lambda: gate.senders.jobs)
     server, reloader = ProxyServer(gate, settings.limits, sockets), Reloader(settings, gate, approver.grants)
@@ -79,6 +79,14 @@ async def serving(
         if control:
             await ending.enter_async_context(control.listening(lambda: gate.snapshot))
         yield RunningGate(gate, server, reloader)
+
+
+def _approver(settings: GateSettings, gate: Callable[[], Gate]) -> Approver:
+    if not settings.store:
+        return Approver(settings)
+    from exitgate.gate.shared_approving import SharedApprover
+
+    return SharedApprover(settings, lambda: gate().senders.jobs)
 
 
 def _report(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from exitgate.terminal import escape_terminal, warn
 WAIT_SECONDS = 1.2
 _IDLE_SECONDS, _GATHER_SECONDS = 0.0001, 0.01
 
-type Lane = Literal["watch", "look up", "spend"]
+type Lane = Literal["watch", "look up", "spend", "approvals"]
 """Each has a thread, so that a flood of one kind of call holds up no other."""
 type _Spending = tuple[Sequence[Charge], asyncio.Future[Charge | None]]
 
