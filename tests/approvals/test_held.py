@@ -27,8 +27,8 @@ URL = "https://api.test/merge"
 
 
 class Person:
-    def __init__(self, gate):
-        self.gate, self.clients = gate, []
+    def __init__(self, gate, *flags):
+        self.gate, self.flags, self.clients = gate, flags, []
 
     def close(self):
         for client in self.clients:
@@ -41,7 +41,8 @@ class Person:
         return lambda: Reply.parse(client.communicate(timeout=30)[0])
 
     def types(self, *arguments):
-        return CliRunner().invoke(main, ["approvals", *arguments, "--state", str(self.gate.state.directory)])
+        where = ["--state", str(self.gate.state.directory), *self.flags]
+        return CliRunner().invoke(main, ["approvals", *arguments, *where])
 
     def waiting(self):
         return [json.loads(line) for line in self.types("list", "--json").stdout.splitlines()]
