@@ -9,7 +9,7 @@ import hmac
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -52,7 +52,7 @@ class State:
 
     @property
     def ca_path(self) -> Path:
-        """The CA's public certificate, and nothing else."""
+        """The CA's public certificate, or two during a rotation. Never a key."""
         return self.directory / "ca.pem"
 
     @property
@@ -128,12 +128,16 @@ class State:
         except OSError as error:
             raise StartError(f"cannot read {path}: {error.strerror}") from None
 
-    def write(self, path: Path, content: bytes, mode: int = 0o600) -> None:
-        """Call with the directory locked."""
+    def write(self, path: Path, content: bytes, mode: int = 0o600, *, group: int | None = None) -> None:
+        """Call with the directory locked. With `group`, the file gets that, and `mode` whatever the umask."""
         draft = path.with_name(f".{path.name}.new")
         try:
             draft.unlink(missing_ok=True)
             with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                if group is not None:
+                    with suppress(PermissionError):
+                        os.fchown(file.fileno(), -1, group)
+                        os.fchmod(file.fileno(), mode)
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -144,9 +148,23 @@ class State:
                 "Supply the file, or name a writable directory with --state."
             ) from None
 
+    def rewrite(self, path: Path, content: bytes, mode: int = 0o600) -> None:
+        """Like `write`, but the file's readers keep their access, and it is on disk before the next write."""
+        try:
+            old = path.stat()
+        except FileNotFoundError:
+            self.write(path, content, mode)
+        else:
+            self.write(path, content, old.st_mode & (mode | stat.S_IRGRP), group=old.st_gid)
+        descriptor = os.open(self.directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other first runs out. The kernel lifts the lock if its holder dies."""
+        """Keeps other writers out. The kernel lifts the lock if its holder dies."""
         try:
             descriptor = os.open(self.directory, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:

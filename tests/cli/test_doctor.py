@@ -41,7 +41,7 @@ def test_each_fault_is_named_with_its_mend(box, monkeypatch):
     policy = box.write("p.yaml", POLICY)
     status, checks = doctor(box, "-p", policy, "--audit", policy / "audit.jsonl")
     assert (status, failures(checks)) == (1, {"CA", "audit log", "secret TOKEN"})
-    assert "Delete" in checks["CA"]
+    assert "exitgate ca replace" in checks["CA"]
     assert "--audit" in checks["audit log"]
     assert "REAL_TOKEN is not set" in checks["secret TOKEN"]
 

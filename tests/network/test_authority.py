@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from exitgate.errors import StartError
 from exitgate.network import authority as module
+from exitgate.network import rotation
 from exitgate.network.authority import CaExpired, CertificateAuthority
 from exitgate.state import State
 
@@ -84,7 +85,7 @@ def test_an_expired_ca_says_how_to_mend_it_while_running_and_at_start(state):
     clock.now = end - timedelta(minutes=1)
     assert authority.leaf("a.test").certificate.not_valid_after_utc == end
     clock.now = end
-    with pytest.raises(CaExpired, match=r"expired on .* Delete .*ca\.pem"):
+    with pytest.raises(CaExpired, match=r"expired on .*exitgate ca replace"):
         authority.leaf("a.test")
     with pytest.raises(CaExpired):
         CertificateAuthority.open(state, clock)
@@ -118,7 +119,7 @@ def test_a_spoilt_ca_is_named_and_the_advice_mends_it(state, tmp_path, name, spo
     CertificateAuthority.open(other)
     CertificateAuthority.open(state)
     spoil(state.directory / name, other)
-    with pytest.raises(StartError, match=rf"{cause}.* Delete .*ca\.pem"):
+    with pytest.raises(StartError, match=rf"{cause}.*exitgate ca replace"):
         CertificateAuthority.open(state)
-    state.ca_path.unlink()
+    rotation.replace(state)
     strict_handshake(state, CertificateAuthority.open(state).leaf("a.test"), "a.test")

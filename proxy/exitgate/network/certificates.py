@@ -1,6 +1,7 @@
 """What the gate's certificates hold. They pass OpenSSL's strict checks, which Python 3.13 turns on."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -28,15 +29,34 @@ class Leaf:
     key: Key = field(repr=False)
 
 
+@dataclass(frozen=True, slots=True)
+class Ca:
+    certificate: x509.Certificate
+    key: Key = field(repr=False)
+
+
+def new_ca(now: datetime) -> Ca:
+    key = ec.generate_private_key(ec.SECP256R1())
+    return Ca(_self_signed(key, now), key)
+
+
+def certificates_pem(certificates: Iterable[x509.Certificate]) -> bytes:
+    return b"".join(certificate.public_bytes(Encoding.PEM) for certificate in certificates)
+
+
+def keys_pem(cas: Iterable[Ca]) -> bytes:
+    return b"".join(ca.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) for ca in cas)
+
+
 def make_ca(state: State) -> bytes:
     """Stores a new CA, unless another process just has, and returns the stored certificate."""
     with state.locked():
         if (pem := state.read(state.ca_path)) is not None:
             return pem
-        key = ec.generate_private_key(ec.SECP256R1())
-        pem = _self_signed(key, datetime.now(UTC)).public_bytes(Encoding.PEM)
+        ca = new_ca(datetime.now(UTC))
+        pem = certificates_pem([ca.certificate])
         # The certificate goes last: until it is there nobody trusts the key, and a later run starts over.
-        state.write(state.ca_key_path, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+        state.write(state.ca_key_path, keys_pem([ca]))
         state.write(state.ca_path, pem, 0o644)
         return pem
 
@@ -59,7 +79,7 @@ def make_leaf(host: Host, ca: x509.Certificate, ca_key: Key, now: datetime) -> L
 
 
 def _self_signed(key: Key, now: datetime) -> x509.Certificate:
-    # Trust stores find an issuer by name, so two gates' CAs in one store must not share theirs.
+    # Trust stores find an issuer by name, so two CAs in one store must not share theirs.
     name = _name(f"exitgate CA {os.urandom(8).hex()}")
     return (
         _draft(key, now, now + CA_LIFE)
