@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from cryptography import x509
+
 from exitgate.gate import normalise
 from exitgate.gate.approving import Approver
 from exitgate.gate.flow import ConnectionInfo, Flow
@@ -54,6 +56,9 @@ class InnerGate(Gate):
     ) -> None:
         super().__init__(settings, authority, resolver, approver)
         self._clients = clients
+
+    def ca_certificates(self) -> list[x509.Certificate]:
+        return self._authority.certificates
 
     def intercepts(self, flow: Flow) -> bool:
         """Always: mitmproxy would hide the reply to a CONNECT, and a reload must not open a raw tunnel."""

@@ -11,6 +11,7 @@ from typing import cast
 from mitmproxy import connection, ctx, exceptions, http, tls
 from mitmproxy.proxy import layer, layers
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
+from OpenSSL.crypto import X509
 
 from exitgate.addon import options
 from exitgate.addon.inner_gate import CLIENT_HEADER, InnerGate, MitmproxyClient, RequestLine
@@ -159,6 +160,13 @@ class Router:
         connect.headers[CLIENT_HEADER] = client.key
         if client.login:
             connect.headers[b"Proxy-Authorization"] = client.login
+
+    async def tls_start_server(self, data: tls.TlsData) -> None:
+        """mitmproxy reads ca.pem only once, and the gate's CA may have been rotated since."""
+        trusted = data.ssl_conn.get_context().get_cert_store() if data.ssl_conn else None
+        if trusted:
+            for certificate in await self._ask(InnerGate.ca_certificates):
+                trusted.add_cert(X509.from_cryptography(certificate))
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response

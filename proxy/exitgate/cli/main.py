@@ -18,6 +18,7 @@ COMMANDS = (
     "relay",
     "env",
     "jobs",
+    "ca",
     "init",
     "allow",
     "doctor",

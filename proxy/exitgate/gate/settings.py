@@ -14,6 +14,7 @@ from exitgate.credentials.sources import SourceGuard, any_source
 from exitgate.errors import UserError
 from exitgate.limits import Limits
 from exitgate.network.store_address import StoreAddress
+from exitgate.network.trust import CaContents
 from exitgate.network.upstream_proxy import UpstreamProxy
 from exitgate.policy.model import Policy
 from exitgate.state import State
@@ -86,6 +87,8 @@ class GateSettings:
     store: StoreAddress | None = field(default=None, kw_only=True)
     """The one that replicas share."""
     job: RunJob | None = field(default=None, kw_only=True)
+    pinned_ca: CaContents | None = field(default=None, kw_only=True)
+    """The CA that a run's sandbox trusts. Its gate signs with that, through any rotation."""
     approvals: ApprovalQueue = field(default_factory=ApprovalQueue, kw_only=True)
     allow_command: str | None = field(default=None, kw_only=True)
     """`exitgate allow` and its flags, for denials to name. None where it would not work."""

@@ -12,7 +12,7 @@ from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.sources import dependencies, is_there
 from exitgate.errors import StartError
 from exitgate.gate.settings import GateSettings, PolicySource, check_client
-from exitgate.network.trust import ensure_ca
+from exitgate.network.trust import ensure_ca, pin_ca
 from exitgate.policy.agent import find_profile
 from exitgate.policy.loader import load_policy
 from exitgate.policy.model import Policy, Route
@@ -86,6 +86,7 @@ def launch(
         rotate_bytes=spec.rotate_bytes,
     )
     settings = replace(settings, allow_command=allow_command(spec, for_sandbox=True))
+    settings = replace(settings, pinned_ca=pin_ca(state))
     settings.audit.observers.extend(observers)
     signals = catch_signals()  # Before the job starts, so that none keeps it from being revoked.
     with running_job(settings, spec.job) as job:

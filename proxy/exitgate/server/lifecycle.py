@@ -16,6 +16,7 @@ from exitgate.network.authority import CertificateAuthority
 from exitgate.network.listen import GateSockets
 from exitgate.network.resolver import Resolver
 from exitgate.server import reload
+from exitgate.server.ca_watcher import CaWatcher
 from exitgate.server.chain import chain
 from exitgate.server.periodic import LogSealer, every
 from exitgate.server.reload import Reloader
@@ -51,7 +52,8 @@ async def serving(
         admin = Admin(settings.audit, draining)
     approver = Approver(settings)
     resolver = Resolver(sockets.own, control_port=sockets.control_port, store=settings.store)
-    gate = (make_gate or Gate)(settings, CertificateAuthority.open(settings.state), resolver, approver)
+    authority = CertificateAuthority.open(settings.state, pinned=settings.pinned_ca)
+    gate = (make_gate or Gate)(settings, authority, resolver, approver)
     if admin:
         admin.metrics.watch_store(lambda: gate.senders.jobs)
     server, reloader = ProxyServer(gate, settings.limits, sockets), Reloader(settings, gate, approver.grants)
@@ -68,6 +70,8 @@ async def serving(
         ending.enter_context(every(reload.POLL_SECONDS, Revocations(gate, approver.grants).check))
         ending.enter_context(every(reload.POLL_SECONDS, gate.watch_jobs))
         ending.enter_context(every(reload.POLL_SECONDS, gate.senders.tidy))
+        if not settings.pinned_ca:
+            ending.enter_context(every(reload.POLL_SECONDS, CaWatcher(settings.state, authority).poll))
         if settings.store:
             await gate.watch_jobs()  # For the store's clock.
         for sock in sockets.proxy:

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import pwd
+import re
 import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -103,8 +104,8 @@ def trust_files_for_image(ca: bytes, variables: Mapping[str, str], cache: Path) 
 
 def _browser_files(ca: bytes) -> dict[Path, bytes]:
     """Browsers ignore the system's bundle, and take further roots from an administrator's policy."""
-    encoded = "".join(line for line in ca.decode().splitlines() if not line.startswith("-"))
-    chromium = json.dumps({"CACertificates": [encoded]}).encode()
+    blocks = re.findall(r"-----BEGIN CERTIFICATE-----([^-]+)-----END", ca.decode())
+    chromium = json.dumps({"CACertificates": ["".join(block.split()) for block in blocks]}).encode()
     firefox = json.dumps({"policies": {"Certificates": {"Install": [str(BUNDLE)]}}}).encode()
     return {
         **{Path(settings, "policies/managed/exitgate.json"): chromium for settings in _CHROMIUM_SETTINGS},
@@ -129,5 +130,8 @@ def _java_store(ca: bytes) -> bytes:
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
-    entry = pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(ca), b"exitgate")
-    return pkcs12.serialize_java_truststore([entry], NoEncryption())
+    entries = [
+        pkcs12.PKCS12Certificate(certificate, b"exitgate-%d" % number if number else b"exitgate")
+        for number, certificate in enumerate(x509.load_pem_x509_certificates(ca))
+    ]
+    return pkcs12.serialize_java_truststore(entries, NoEncryption())
