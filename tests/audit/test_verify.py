@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 from datetime import timedelta
+from itertools import product
 
 import pytest
 
@@ -215,7 +216,35 @@ def test_a_record_torn_at_any_byte_is_no_tampering(site, keep):
     assert (result.exit_code, f"{len(line)} torn lines" in result.stdout) == (0, True), result.stdout
 
 
-@pytest.mark.parametrize("between", [b"", b"\n{", b'{"v":\n', b'{"v":1,"event":"req'])
+def test_any_torn_writes_may_share_a_line(site, keep):
+    gate = keep(site.start())
+    gate.write("job", {"path": '/é"{', "labels": {"v": "1"}, "a": [None, {}], "b": -1.5e-7})
+    start, line = site.lines
+    short = [line[:cut] for cut in range(1, 8)]
+    pairs = [line[:cut] + other for cut in range(1, len(line)) for other in short]
+    triples = [b"".join(three) for three in product(short, repeat=3)]
+    site.save([start, *pairs, *triples, b'{{"v' + line + b'{"{"v"'])
+    found = report("--state", site.state.directory, site.log)
+    assert (found["findings"], found["records"]) == ([], 2)
+
+
+@pytest.mark.parametrize("torn", [b"{", b'{"v', b'{"v":1,{"v"{'])
+def test_a_torn_write_hides_no_edit_or_insertion_on_its_line(site, lines, torn):
+    changed = edited(lines, 7)[6]
+    for middle in (
+        changed,
+        lines[6][:-1],
+        lines[6] * 2,
+        lines[6] + b"x",
+        lines[6] + b'{"v":1}',
+        b"{x" + lines[6],
+    ):
+        for line in (middle + torn, torn + middle + torn):
+            site.save([*lines[:6], line, *lines[7:]])
+            assert report(site.log)["findings"], line
+
+
+@pytest.mark.parametrize("between", [b"", b"\n{", b'{{"v', b'{"v"\n', b'{"v":\n', b'{"v":1,"event":"req'])
 def test_records_that_share_a_line_are_noted_and_none_is_hidden_from_review(site, lines, between):
     site.log.write_bytes(between.join(lines) + b"\n")
     result = site.verify()

@@ -93,15 +93,29 @@ def _is_json(line: bytes) -> bool:
     return True
 
 
-# Quotes inside JSON strings are escaped, so text from a request cannot hold this.
 RECORD_START = b'{"v":'
+# Quotes inside JSON strings are escaped, so text from a request cannot hold this. A job's label or param may
+# be named v, but its value is a string.
+_BEFORE_A_RECORD = re.compile(rb'(?=\{"v":(?!"))')
+# Writes that were cut within RECORD_START, spelt backwards: a search from the front would be quadratic.
+_SHORT_STARTS_REVERSED = re.compile(rb'(?:(?:"v"|v"|")?\{)*+')
 _HALF_A_TOKEN = re.compile(r"[a-z0-9.+\\-]{0,6}")
 
 
 def pieces(line: bytes) -> list[bytes]:
-    """A gate may append just as another's write is cut short, and then they share a line."""
-    first, *others = line.split(RECORD_START)
-    return [first] * bool(first) + [RECORD_START + other for other in others]
+    """A gate may append just as another's write is cut short, and then they share a line.
+
+    Any run of writes that are too short to hold RECORD_START is given as one `{`.
+    """
+    found = []
+    for part in _BEFORE_A_RECORD.split(line):
+        short = _SHORT_STARTS_REVERSED.match(part[::-1])
+        length = short.end() if short else 0
+        if length < len(part):
+            found.append(part[: len(part) - length])
+        if length:
+            found.append(b"{")
+    return found
 
 
 def begins_a_record(piece: bytes) -> bool:
