@@ -27,10 +27,10 @@ class Signer:
         self.key = _spell(self._private.public_key())
         """The public key, as records spell it."""
 
-    def sign(self, line: bytes) -> bytes:
+    def sign(self, line: bytes, context: bytes = _CONTEXT) -> bytes:
         """The line of a JSON object, with `sig` added."""
         body = line.removesuffix(b"}")
-        return b'%b,"sig":"%b"}' % (body, b64encode(self._private.sign(_CONTEXT + body)))
+        return b'%b,"sig":"%b"}' % (body, b64encode(self._private.sign(context + body)))
 
     def publish(self, state: State) -> None:
         """Adds the public key to the state directory's. Earlier keys stay, since old logs need them."""
@@ -43,13 +43,13 @@ class Signer:
                 state.write(state.seal_public_path, known + pem, 0o644)
 
 
-def is_signed(line: bytes, key: str) -> bool:
+def is_signed(line: bytes, key: str, context: bytes = _CONTEXT) -> bool:
     parts = _SIGNED.fullmatch(line)
     if not parts:
         return False
     try:
         public = Ed25519PublicKey.from_public_bytes(b64decode(key, validate=True))
-        public.verify(b64decode(parts[2]), _CONTEXT + parts[1])
+        public.verify(b64decode(parts[2]), context + parts[1])
     except (InvalidSignature, ValueError):
         return False
     return True

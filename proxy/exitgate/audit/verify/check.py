@@ -7,13 +7,15 @@ from datetime import datetime
 from io import BufferedReader
 from pathlib import Path
 
+from exitgate.audit.exports import read_export
 from exitgate.audit.heads import ChainHead, read_heads
 from exitgate.audit.logs import STDIN, STDIN_NAME, open_with_rotated, total_size, unreadable
 from exitgate.audit.records import timestamp
 from exitgate.audit.rotated import original
 from exitgate.audit.seals import keys_of
 from exitgate.audit.verify.chains import RETIRED_HINT, ChainCheck
-from exitgate.audit.verify.report import ChainSummary, IntegrityFinding, VerificationReport
+from exitgate.audit.verify.exported import ExportedHeads
+from exitgate.audit.verify.report import ChainSummary, ExportSummary, IntegrityFinding, VerificationReport
 from exitgate.audit.verify.scan import MAX_FINDINGS, LogScan
 from exitgate.errors import UserError
 from exitgate.state import State
@@ -29,21 +31,26 @@ def verify(
     *,
     keys: Collection[str] = (),
     heads_from: Path | None = None,
+    export_files: Sequence[Path] = (),
+    exports_since: datetime | None = None,
     since: datetime | None = None,
     progress: ProgressCallback = lambda done, total: None,
 ) -> VerificationReport:
     """`logs` may be gzipped and in any order. One that is named alone brings its rotated files.
 
     `state` gives the chains' heads and the keys to trust, beside `keys`; `heads_from` gives only heads.
+    `export_files` give other machines' heads, and must be no older than `exports_since`.
     Records from before `since` may be absent. Raises UserError if a file cannot be read.
     """
     heads_directory = state or heads_from
     trusted = {*keys, *(_keys_of(state) if state else ())}
+    exports = [read_export(path, trusted) for path in export_files]
+    exported = ExportedHeads(exports, timestamp(exports_since) if exports_since else None)
     named = {str(name) for log in map(_real, logs) for name in (log, original(log) if state else log)}
     heads = read_heads(heads_directory) if heads_directory else {}
     # These files may be a copy, taken while gates ran. Unless --state was given, the heads then only confirm
     # where the finished chains end: records and chains that came after the copy are not missed.
-    only_ends = not state and not any(head.log in named for head in heads.values())
+    only_ends = not (state or exports) and not any(head.log in named for head in heads.values())
     running = {head.chain for head in heads.values() if head.gate == "running" and only_ends}
     heads = {name: head for name, head in heads.items() if name not in running}
     scan = LogScan()
@@ -56,14 +63,15 @@ def verify(
     cutoff = timestamp(since) if since else None
     later = read_heads(heads_directory) if heads_directory else {}
     later = {name: head for name, head in later.items() if name not in running}
+    at_least, at_most = exported.heads | heads, exported.ends | later
     checks = [
-        ChainCheck(name, segments, (heads.get(name), later.get(name)), trusted, cutoff)
+        ChainCheck(name, segments, (at_least.get(name), at_most.get(name)), trusted, cutoff)
         for name, segments in scan.segments.items()
     ]
-    absent = [head for head in heads.values() if head.chain not in scan.segments and not only_ends]
+    absent = [head for head in at_least.values() if head.chain not in scan.segments and not only_ends]
     # One state directory may serve several logs, and these files may be copies under other names.
     ours = {head.log for head in heads.values() if head.log in named or head.chain in scan.segments}
-    expected = [head for head in absent if head.log in ours or not ours]
+    expected = [head for head in absent if head.chain in exported.heads or head.log in ours or not ours]
     missing = [head for head in expected if not (cutoff and head.time < cutoff)]
 
     chains = [check.summary() for check in checks]
@@ -72,14 +80,18 @@ def verify(
     findings = _earliest_first(scan, [check.findings for check in checks], files)
     findings += map(_missing, missing)
     retired = sum(check.retired for check in checks) + sum(h.seq for h in {*expected} - {*missing})
-    unvouched = sum(check.unvouched for check in checks)
+    unvouched = sum(check.unvouched for check in checks if not exported.excuses_tail(check.summary()))
+    unproved = _unproved(
+        chains, exported.heads | later, unvouched, keys_known=bool(trusted), has_heads=not only_ends
+    )
     return VerificationReport(
         files,
         chains,
         findings[:MAX_FINDINGS],
-        list(_unproved(chains, later, unvouched, keys_known=bool(trusted), has_heads=not only_ends)),
+        [*unproved, *exported.unproved(chains)],
         list(_notes(chains, scan, retired=retired, elsewhere=len(absent) - len(expected))),
         key_trusted=bool(trusted),
+        exports=[ExportSummary(export.file, export.time, len(export.heads)) for export in exports],
     )
 
 
@@ -167,15 +179,17 @@ def _unproved(
     if unended:
         yield (
             f"That the end is whole. {count(unended, 'chain')} did not stop: the gate still runs, or was "
-            "killed, or the last records were cut off." + " Give --state to tell which." * (not has_heads)
+            "killed, or the last records were cut off."
+            + " Give --state or --heads to tell which."
+            * (not has_heads)
         )
     unknown = sum(chain.chain not in heads for chain in chains)
     if not has_heads:
-        yield "That no whole chain was removed. Give --state."
+        yield "That no whole chain was removed. Give --state, or --heads (see `exitgate audit heads`)."
     elif unknown:
         yield (
-            f"That no whole chain was removed. The state directory has no note of {count(unknown, 'chain')}, "
-            "as happens when it is read-only or another gate's."
+            f"That no whole chain was removed. There is no head for {count(unknown, 'chain')}, as happens "
+            "when the state directory is read-only or another gate's, or its export is older than the chain."
         )
     if unvouched:
         yield f"That a gate wrote {count(unvouched, 'record')} after the last seal."

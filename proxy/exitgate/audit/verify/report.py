@@ -5,7 +5,7 @@ The text may quote a log or a file's name, so escape it wherever it is shown.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from exitgate.terminal import count
@@ -48,6 +48,13 @@ class ChainSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class ExportSummary:
+    file: str
+    time: str
+    chains: int
+
+
+@dataclass(frozen=True, slots=True)
 class VerificationReport:
     files: list[str]
     chains: list[ChainSummary]
@@ -59,6 +66,7 @@ class VerificationReport:
     """Sentences on what is no fault: crashes, torn lines, retired records."""
     key_trusted: bool = False
     """False if the seals were checked only against the key that the log itself names."""
+    exports: list[ExportSummary] = field(default_factory=list)
 
     @property
     def intact(self) -> bool:
@@ -88,11 +96,15 @@ def lines(report: VerificationReport) -> Iterator[str]:
         chains += f" ({', '.join(f'{number:,} {status}' for status, number in statuses.items())})"
     files = report.files[0] if len(report.files) == 1 else count(len(report.files), "file")
     yield f"Read {count(report.records, 'record')} of {chains} in {files}."
+    for export in report.exports:
+        yield f"Read the heads of {count(export.chains, 'chain')} in {export.file}, made at {export.time}."
     if report.intact and report.records:
         proved = "Proved" if report.key_trusted else "Proved, if the key is the gate's"
         yield f"{proved}: no record up to a chain's last seal was edited, removed, reordered or added."
         if not report.unproved:
-            yield "Proved: the seals are by a trusted key, no end was cut off, and no chain is missing."
+            when = ", up to when the heads were exported" if report.exports else ""
+            what = "the seals are by a trusted key, no end was cut off, and no chain is missing"
+            yield f"Proved{when}: {what}."
     if report.intact:
         yield from (f"Not proved: {text[0].lower()}{text[1:]}" for text in report.unproved)
     yield from (f"Note: {note}" for note in report.notes)

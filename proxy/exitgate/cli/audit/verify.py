@@ -42,6 +42,20 @@ def _since(text: str) -> datetime:
     help="Trust the public keys in this file: the seal.pub of a gate's state directory.",
 )
 @click.option(
+    "--heads",
+    "export_files",
+    multiple=True,
+    type=click.Path(readable=False, path_type=Path),
+    metavar="FILE",
+    help="What `exitgate audit heads` printed on a gate's machine. Give one for each state directory.",
+)
+@click.option(
+    "--heads-since",
+    type=_since,
+    metavar="TIME",
+    help="Each --heads must be from this time in UTC (1h, today) or later. The log may then go on past it.",
+)
+@click.option(
     "--since",
     type=_since,
     metavar="TIME",
@@ -54,6 +68,8 @@ def _since(text: str) -> datetime:
 def verify(
     logs: tuple[Path, ...],
     key_files: tuple[Path, ...],
+    export_files: tuple[Path, ...],
+    heads_since: datetime | None,
     since: datetime | None,
     strict: bool,
     as_json: bool,
@@ -63,20 +79,31 @@ def verify(
     """Check that no record was edited, removed, reordered or forged. Exits 0 if so, and 1 if not.
 
     Logs may be gzipped and in any order, and - is standard input. A log that is named alone brings its
-    rotated files. With --state, a cut end and a missing chain are found as well.
+    rotated files. With --state or --heads, a cut end and a missing chain are found as well.
     """
     from exitgate.audit import seals
     from exitgate.audit.verify.check import verify as verify_logs
 
+    if heads_since and not export_files:
+        raise UserError("--heads-since goes with --heads.")
     named = click.get_current_context().get_parameter_source("state_dir") is not ParameterSource.DEFAULT
     if named and not os.path.isdir(state_dir):  # noqa: PTH112 (Path's raises where the user may not look)
         raise UserError(f"There is no state directory at {escape_terminal(str(state_dir))}.")
     paths = logs or (audit_file or _own_log(state_dir),)
     state = state_dir if named or not (logs or audit_file) or has_written(state_dir, paths) else None
-    found = None if state else find_heads(paths)
+    found = None if state or export_files else find_heads(paths)
     keys = {key for file in key_files for key in seals.read_keys(file)}
     with _progress() as progress:
-        report = verify_logs(paths, state, keys=keys, heads_from=found, since=since, progress=progress)
+        report = verify_logs(
+            paths,
+            state,
+            keys=keys,
+            heads_from=found,
+            export_files=export_files,
+            exports_since=heads_since,
+            since=since,
+            progress=progress,
+        )
     if as_json:
         click.echo(json.dumps({"intact": report.intact, "records": report.records, **asdict(report)}))
     else:
