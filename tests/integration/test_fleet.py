@@ -29,8 +29,9 @@ CLIENTS = {
     "metered": {"services": ["api"], "jobs": {"budget": {"requests": BUDGET}}},
     "fixer": {"services": ["api"], "jobs": {}},
 }
+# Without a master process, nginx stays the user that started it. `user` only has to name one that exists.
 NGINX = """
-{load} daemon off; master_process off; pid {directory}/nginx.pid; error_log stderr;
+{load} user root root; daemon off; master_process off; pid {directory}/nginx.pid; error_log stderr;
 events {{}}
 stream {{
     upstream gates {{ {servers} }}
