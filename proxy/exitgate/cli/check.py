@@ -9,15 +9,16 @@ from exitgate.cli import options
 from exitgate.explain.policy_tests import failures
 from exitgate.policy.agent import find_profile
 from exitgate.policy.lint.warnings import warnings
-from exitgate.policy.loader import PolicyError, load_policy
+from exitgate.policy.loader import PolicyError, ceiling_loader, load_policy, under
 from exitgate.terminal import count, escape_terminal
 
 
 @click.command()
 @click.argument("files", nargs=-1, metavar="FILE...", type=click.Path(readable=False, path_type=Path))
 @options.agent
+@options.within
 @options.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
-def check(files: tuple[Path, ...], agent: str | None, strict: bool) -> None:
+def check(files: tuple[Path, ...], agent: str | None, within: Path | None, strict: bool) -> None:
     """Validate policies, run their tests and warn of risks.
 
     Exits 0 if all are sound, 1 if a test fails, and 2 if one is invalid.
@@ -26,15 +27,17 @@ def check(files: tuple[Path, ...], agent: str | None, strict: bool) -> None:
         raise click.UsageError("Missing argument 'FILE...'.")
     profile = find_profile(agent) if agent else None
     if files:
-        raise SystemExit(max(_check(file, profile, strict) for file in files))
+        raise SystemExit(max(_check(file, profile, within, strict) for file in files))
     from exitgate.sandbox.project import existing_project_policy
 
-    raise SystemExit(_check(existing_project_policy(), profile, strict))
+    raise SystemExit(_check(existing_project_policy(), profile, within, strict))
 
 
-def _check(file: Path | None, profile: Path | None, strict: bool) -> int:
+def _check(file: Path | None, profile: Path | None, within: Path | None, strict: bool) -> int:
     try:
-        policy = load_policy(file, profile=profile)
+        policy = under(
+            load_policy(file, profile=profile, role="team" if within else "alone"), ceiling_loader(within)
+        )
     except PolicyError as error:
         click.echo(str(error), err=True)
         return 2

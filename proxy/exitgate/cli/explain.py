@@ -14,6 +14,7 @@ from exitgate.errors import UserError
 @click.command()
 @options.policy(required=False)
 @options.agent
+@options.within
 @options.client
 @click.option("--param", "params", **PAIRS, help="A param of the client's job. Repeatable.")
 @options.state
@@ -24,6 +25,7 @@ from exitgate.errors import UserError
 def explain(
     policy_file: Path | None,
     agent: str | None,
+    within: Path | None,
     client: str | None,
     params: dict[str, str],
     state_dir: Path,
@@ -38,7 +40,7 @@ def explain(
     about as a rule names it: git-push https://HOST/acme/app main. Exits 0 if the request is allowed,
     and 1 if it is denied or needs approval. In the URL, {NAME} stands for a secret's placeholder.
     """
-    policy = api.load_policy(policy_file, agent=agent)
+    policy = api.load_policy(policy_file, agent=agent, within=within)
     try:
         explanation = policy.explain(method, url, *names, client=client, params=params, state=state_dir)
     except UserError as error:

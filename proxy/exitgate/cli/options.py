@@ -31,6 +31,12 @@ def policy(*, required: bool = True) -> Decorator:
     )
 
 
+within = option(
+    "--within",
+    type=click.Path(readable=False, path_type=Path),
+    metavar="FILE",
+    help="A ceiling: a second policy that judges every request too. The stricter verdict stands.",
+)
 state = option(
     "--state",
     "state_dir",

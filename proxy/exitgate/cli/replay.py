@@ -11,7 +11,7 @@ from exitgate.cli import options
 from exitgate.cli.job_filters import job_filters
 from exitgate.cli.output import print_result, say
 from exitgate.errors import UserError
-from exitgate.policy.loader import load_policy
+from exitgate.policy.loader import ceiling_loader, load_policy, under
 from exitgate.policy.wording import nearest, quote
 from exitgate.review.query.jobs import JobFilter, JobRecords
 from exitgate.review.reconstruct import with_params
@@ -22,19 +22,25 @@ from exitgate.terminal import count
 @click.command()
 @options.logs
 @options.policy()
+@options.within
 @click.option(
     "--client", metavar="NAME", help="The client to assume for requests that were logged with none."
 )
 @job_filters
 @options.as_json
 def replay(
-    logs: tuple[Path, ...], policy_file: Path, client: str | None, jobs: JobFilter, as_json: bool
+    logs: tuple[Path, ...],
+    policy_file: Path,
+    within: Path | None,
+    client: str | None,
+    jobs: JobFilter,
+    as_json: bool,
 ) -> None:
     """Judge logged requests under a policy, and group what would change.
 
     Exits with 0 if no verdict changes, and 1 if some do. Nothing is sent.
     """
-    policy = load_policy(policy_file)
+    policy = under(load_policy(policy_file, role="team" if within else "alone"), ceiling_loader(within))
     if client is not None and client not in policy.clients:
         raise UserError(f"The policy has no client {quote(client)}{nearest(client, policy.clients) or '.'}")
     reader, report = LogReader(logs, say), ReplayReport()

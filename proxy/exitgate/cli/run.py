@@ -35,6 +35,7 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.policy(required=False)
 @options.agent
+@options.within
 @options.option("--allow", multiple=True, metavar="HOST", help="Allow every request to this host.")
 @options.option(
     "--private",
@@ -101,6 +102,7 @@ def run(
     *,
     policy_file: Path | None,
     agent: str | None,
+    within: Path | None,
     allow: Sequence[str],
     private: Sequence[IPv4Network | IPv6Network],
     image: str | None,
@@ -152,6 +154,7 @@ def run(
         ),
         policy=policy_file,
         agent=agent,
+        within=within,
         allow=allow,
         private=private,
         client=client,

@@ -22,7 +22,7 @@ def quiet_rules(
 ) -> tuple[Rule, ...]:
     """The rules that make this denial quiet, or none. `target` and `fields` are as the client sent them."""
     rules = matching_rules(policy, request, decision)
-    if not rules:
+    if not rules or decision.details.ceiling:
         return ()
     # The policy's denial comes before the checks of credentials, and would hide what they find.
     # A program sends its usual key with its telemetry, so the host's own secrets are in order.

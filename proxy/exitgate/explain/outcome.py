@@ -55,7 +55,8 @@ class DryRun:
                 plan_head(policy, self._placeholders, request, decision, self._as_sent(request), ())
             if decision.reason is None and decision.captures:
                 capture_for(request, decision.captures, decision.secrets)
-        except Refusal as refusal:
+        except Refusal as error:
+            refusal = advice.blame(policy, request, error)
             denial = replace(
                 decision, verdict="deny", reason=refusal.reason, secrets=frozenset(), waivable=False
             )
@@ -63,7 +64,9 @@ class DryRun:
             return DryRunResult(request, denial, refusal.why + hint, refusal.fix)
         refused = _refused_address(request, decision) if decision.reason is None else None
         if refused:
-            return refused
+            return replace(
+                refused, why=advice.blame(policy, request, Refusal(Reason.PRIVATE_ADDRESS, refused.why)).why
+            )
         for_owner = replace(decision, details=decision.details._replace(foreign=False))
         why = advice.why(request, for_owner) + _about_clients(policy, request, decision)
         missing = missing_params(policy, request)
@@ -118,6 +121,8 @@ def _refused_address(request: PolicyRequest, decision: Decision) -> DryRunResult
 
 
 def _about_clients(policy: Policy, request: PolicyRequest, decision: Decision) -> str:
+    if decision.details.ceiling and request.client:
+        return ""
     if decision.reason is Reason.UNKNOWN_CLIENT and policy.clients:
         hint = nearest(request.client or "", policy.clients) or "."
         return f" Name one, such as {quote(next(iter(policy.clients)))}{hint}"

@@ -26,6 +26,7 @@ from exitgate.http.fields import changed_names, well_formed
 from exitgate.http.messages import Headers, Response
 from exitgate.network.authority import CertificateAuthority, Leaf
 from exitgate.network.resolver import Resolver
+from exitgate.policy.advice import blame
 from exitgate.policy.capture import capture_for
 from exitgate.policy.decide import Decision, PolicyRequest, decide, is_tcp
 from exitgate.policy.hosts import Target
@@ -169,7 +170,9 @@ class Gate:
 
         via = self._settings.via if self._settings.via and self._settings.via.carries(target.host) else None
         host, port = route.connect_to or (target.host, target.port)
-        if via and via.resolves(host) and port not in self._resolver.guarded_ports:
+        # An upstream proxy might resolve a name to an address that the ceiling does not allow.
+        must_vet = attempt.snapshot.policy.ceiling and not route.connect_to
+        if via and via.resolves(host) and not must_vet and port not in self._resolver.guarded_ports:
             return Destination(target, ((host, port),), route.roots, via, attempt.sender)
         addresses = await self._resolver.resolve(target, route, attempt.flow.share.name, log_lookup)
         return Destination(target, addresses, route.roots, via, attempt.sender)
@@ -238,6 +241,8 @@ class Gate:
         if not attempt.client:
             with suppress(Refusal):
                 self.senders.note(attempt)
+        if attempt.request:
+            refusal = blame(attempt.snapshot.policy, attempt.request, refusal)
         attempt.quiet = attempt.quiet or verdicts.is_quiet(attempt, refusal)
         self._settings.audit.write_best_effort("request", attempt.request_record(refusal))
         return attempt.denial(refusal, self._settings.allow_command)

@@ -18,14 +18,14 @@ from itertools import count
 from exitgate.policy.decide import Decision, PolicyRequest, decide, is_tcp
 from exitgate.policy.hosts import HostEntry, Target
 from exitgate.policy.jobs import as_template
-from exitgate.policy.model import Client, HostBinding, Policy, Route, Service
+from exitgate.policy.model import Ceiling, Client, HostBinding, Policy, Route, Service
 from exitgate.policy.operations import KINDS, Operation, repository_of
 from exitgate.policy.operations import METHODS as PROTOCOL_METHODS
 from exitgate.policy.quantities import spell_expiry
 from exitgate.policy.readings import canonical, readings, spell
 from exitgate.policy.rules import METHODS, Rule
-from exitgate.policy.wording import quote
-from exitgate.reasons import Reason
+from exitgate.policy.wording import BY_CEILING, quote
+from exitgate.reasons import Reason, Refusal
 
 MAX_ADVISED_PATH = 2048
 _NAME_TO_FILL_IN: dict[str, tuple[str, ...]] = {
@@ -47,6 +47,14 @@ _MAX_STEM = 60
 
 
 def why(request: PolicyRequest, decision: Decision) -> str:
+    details = decision.details
+    cause = details.conflict or _cause(request, decision)
+    if details.ceiling:
+        return f"{BY_CEILING if decision.reason else 'Held by the ceiling'} ({details.ceiling}). {cause}"
+    return f"Refused by the team's policy. {cause}" if details.team and decision.reason else cause
+
+
+def _cause(request: PolicyRequest, decision: Decision) -> str:
     if decision.reason is Reason.UNKNOWN_CLIENT:
         return "The policy names its clients, and this request is from none of them."
     if decision.service is None:
@@ -76,6 +84,8 @@ def fix(policy: Policy, request: PolicyRequest, decision: Decision, taken: Colle
     A new service gets none of the `taken` names.
     """
     if decision.reason not in (Reason.HOST_NOT_ALLOWED, Reason.REQUEST_NOT_ALLOWED):
+        return ""
+    if decision.details.ceiling:
         return ""
     if decision.model_rule:  # A line for this WebSocket would go round it.
         return ""
@@ -308,3 +318,23 @@ def _text(text: str) -> str:
     """As a YAML scalar that any YAML reader takes for this text."""
     plain = re.fullmatch(r"(?!(?:true|false|null|yes|off)$)[a-z][a-z0-9_-]{2,}", text)
     return text if plain else json.dumps(text, ensure_ascii=False)
+
+
+def blame(policy: Policy, request: PolicyRequest, refusal: Refusal) -> Refusal:
+    """For the checks that follow the verdict. If the refusal is the ceiling's, it says so, and has no fix."""
+    ceiling = policy.ceiling
+    if not ceiling or refusal.why.startswith(BY_CEILING) or not _is_behind(ceiling, request, refusal):
+        return refusal
+    refusal.why = f"{BY_CEILING} ({ceiling.name}), which only its owner can change. {refusal.why}"
+    refusal.fix = ""
+    return refusal
+
+
+def _is_behind(ceiling: Ceiling, request: PolicyRequest, refusal: Refusal) -> bool:
+    if refusal.reason is Reason.FOREIGN_CREDENTIAL:
+        upper = decide(ceiling.policy, request)
+        return bool(upper.guarded) and not upper.other_credentials
+    if refusal.reason is Reason.SECRET_NOT_ALLOWED:
+        named = ceiling.team.secrets.keys() & re.findall(r"\w+", refusal.why)
+        return bool(named - ceiling.team_names(decide(ceiling.policy, request).secrets))
+    return refusal.reason is Reason.PRIVATE_ADDRESS

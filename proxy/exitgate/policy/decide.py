@@ -7,18 +7,17 @@
 - A route or a secret is used only when the services that own it permit every reading, so an ambiguous path
   cannot borrow either one.
 - Another client's service, or an expired one, still restricts a request but never permits it.
+- Within a ceiling, each of the two policies decides alone, and `ceiling.stricter` joins their decisions.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
-from exitgate.policy.capture import Capture
-from exitgate.policy.hosts import Host, HostEntry, Target
+from exitgate.policy.decision import DIRECT, NO_DETAILS, Decision, MessageDetails
+from exitgate.policy.hosts import Host, Target
 from exitgate.policy.matching import NO_READINGS, Matches, ReadingSet, RequestReadings, bindings_for
 from exitgate.policy.model import Client, HostBinding, Policy, Route, Service, Verdict
-from exitgate.policy.operations import Operation, ProtocolName
 from exitgate.policy.request import PolicyRequest
-from exitgate.policy.rules import Rule
 from exitgate.policy.secrets import Injection, SecretSpec
 from exitgate.policy.shared_hosts import HostSecrets, SharedHost
 from exitgate.reasons import Reason
@@ -27,65 +26,6 @@ __all__ = ["Decision", "PolicyRequest", "decide", "is_tcp"]
 
 _NOT_ALLOWED = (Reason.HOST_NOT_ALLOWED, Reason.REQUEST_NOT_ALLOWED)
 """The denials for want of an `allow` rule."""
-_DIRECT = Route()
-
-
-class MessageDetails(NamedTuple):
-    """What `advice` needs to put a decision into words. Nothing is enforced by these."""
-
-    refused: tuple[str, str | None] | None = None
-    """The method and path of the reading that was denied. No path if there were too many to list."""
-    listed_as: tuple[HostEntry, ...] = ()
-    """With `host_not_allowed`: the entries for this name on other ports and schemes."""
-    expired: tuple[Service, ...] = ()
-    """The client's services whose expiry is behind this denial."""
-    foreign: bool = False
-    """The deciding service is not among the client's, so the client is not told about it."""
-
-
-_NO_DETAILS = MessageDetails()
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    verdict: Verdict
-    reason: Reason | None = None
-    service: Service | None = None
-    rules: tuple[Rule, ...] = ()
-    """Every rule that matched some reading: `deny`, then `ask`, then `allow`, each most specific first."""
-    route: Route = _DIRECT
-    secrets: frozenset[str] = frozenset()
-    """The secrets that may go on this very request."""
-    inject: tuple[Injection, ...] = ()
-    """The headers to set if the client sends none. Of two for one header, the more specific service's."""
-    masked: frozenset[str] = frozenset()
-    """The secrets that this host may know, of every client. They are masked in replies."""
-    guarded: tuple[SecretSpec, ...] = ()
-    """Other credentials are refused in the places of these. Other clients' secrets count only in the head."""
-    guarded_headers: tuple[str, ...] = ()
-    """The headers that this host's services inject, which are checked for other credentials too."""
-    other_credentials: bool = False
-    """The request may carry a credential of its own, although the host has secrets."""
-    limited_services: tuple[Service, ...] = ()
-    """Every service that matches the target and has a `rate` or a `max_upload`."""
-    asked: bool = False
-    """Some reading matched an `ask` rule, whatever the verdict."""
-    waivable: bool = False
-    """Whether report-only may let this denial through."""
-    unread: frozenset[ProtocolName] = frozenset()
-    """A rule needs the request's operations in these protocols, and has assumed the worst of them."""
-    at_issue: tuple[Operation, ...] = ()
-    """The operations that were denied, that no rule allows, or that need approval."""
-    captures: tuple[Capture, ...] = ()
-    """With any, the request must be a login's refresh, whatever the verdict, and its reply is held."""
-    model_rule: Rule | None = None
-    """For a WebSocket: a `model` rule for its path, which a rule that allows the WebSocket goes round."""
-    details: MessageDetails = _NO_DETAILS
-
-    @property
-    def denied_outright(self) -> bool:
-        """A `deny` rule matched that holds whatever the request's operations are."""
-        return any(rule.kind == "deny" and not rule.scope for rule in self.rules)
 
 
 class _TableRow(NamedTuple):
@@ -101,6 +41,15 @@ class _TableRow(NamedTuple):
 
 
 def decide(policy: Policy, request: PolicyRequest) -> Decision:
+    decision = _decide_alone(policy, request)
+    if policy.ceiling is None:
+        return decision
+    from exitgate.policy.ceiling import stricter
+
+    return stricter(policy.ceiling, decision, _decide_alone(policy.ceiling.policy, request))
+
+
+def _decide_alone(policy: Policy, request: PolicyRequest) -> Decision:
     client = policy.clients.get(request.client or "")
     if policy.shared and client is None:
         return Decision("deny", Reason.UNKNOWN_CLIENT)
@@ -226,7 +175,7 @@ def _route(matches: Matches, row: _TableRow) -> Route:
         return row.carrier.route
     # A denial has a route too, since report-only may let it through.
     candidates = matches.granting or matches.serving
-    return candidates[0].route if candidates else _DIRECT
+    return candidates[0].route if candidates else DIRECT
 
 
 def _secrets_to_send(
@@ -272,7 +221,7 @@ def _accepts_other_credentials(service: Service, readings: RequestReadings) -> b
 
 def _details(matches: Matches, row: _TableRow) -> MessageDetails:
     if row.reason is None:
-        return _NO_DETAILS
+        return NO_DETAILS
     if row.reason is Reason.HOST_NOT_ALLOWED:
         entries = [binding.entry for binding in matches.usable if not binding.service.only_denies]
         return MessageDetails(listed_as=tuple(dict.fromkeys(entries)))

@@ -1,6 +1,6 @@
 """A loaded policy. Nothing in it changes, so a request that holds one holds a snapshot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from ipaddress import IPv4Network, IPv6Network
@@ -148,6 +148,23 @@ class PolicyTest:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Ceiling:
+    """The two parts of a policy that was loaded with `--within`, each as it was loaded alone."""
+
+    policy: "Policy"
+    team: "Policy"
+    secret_names: Mapping[str, set[str]]
+    """For each of the ceiling's secrets, the names that the team has for it."""
+
+    @property
+    def name(self) -> str:
+        return self.policy.file.name if self.policy.file else "--within"
+
+    def team_names(self, secrets: Iterable[str]) -> frozenset[str]:
+        return frozenset(name for secret in secrets for name in self.secret_names.get(secret, ()))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Policy:
     secrets: Mapping[str, SecretSpec]
     unused_sources: tuple[SecretSpec, ...]
@@ -178,6 +195,9 @@ class Policy:
 
     uses_store: bool = False
     """Some client has `jobs` or a `budget`."""
+    ceiling: Ceiling | None = field(default=None, repr=False)
+    defined_at: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """For a ceiling's errors: the file and line of keys such as `secrets.NAME` and `sandbox.ro`."""
     shared_hosts: dict[tuple[HostBinding, ...], object] = field(default_factory=dict, init=False, repr=False)
     """Where `SharedHost` keeps what it has worked out."""
 

@@ -14,3 +14,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word[:100].lower(), by_lower, n=1)
     return f"; did you mean {quote(by_lower[close[0]])}?" if close else ""
+
+
+BY_CEILING = "Refused by the ceiling"
+"""How the `detail` of such a denial starts, by which readers of the log know to suggest no rule for it."""

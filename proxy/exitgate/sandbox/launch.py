@@ -14,7 +14,7 @@ from exitgate.errors import StartError
 from exitgate.gate.settings import GateSettings, PolicySource, check_client
 from exitgate.network.trust import ensure_ca
 from exitgate.policy.agent import find_profile
-from exitgate.policy.loader import load_policy
+from exitgate.policy.loader import ceiling_loader, load_policy, under
 from exitgate.policy.model import Policy, Route
 from exitgate.sandbox import environment
 from exitgate.sandbox.allow_command import allow_command
@@ -62,9 +62,14 @@ def launch(
     """
     check_streams()
     profile = find_profile(spec.agent) if spec.agent else None
-    load = partial(load_policy, profile=profile, is_there=cache(is_there))
-    source = PolicySource(partial(load, spec.policy, spec.allow, Route(private=tuple(spec.private))))
-    policy = source.load()
+    load = partial(
+        load_policy, profile=profile, is_there=cache(is_there), role="team" if spec.within else "alone"
+    )
+    source = PolicySource(
+        partial(load, spec.policy, spec.allow, Route(private=tuple(spec.private))),
+        load_ceiling=ceiling_loader(spec.within),
+    )
+    policy = under(source.load(), source.load_ceiling)
     check_client(policy, spec.client)
     check_job(policy, spec.client, spec.job)
     sandbox = spec.sandbox.added_to(policy.sandbox)

@@ -114,6 +114,7 @@ class RunSpec:
     rotate_bytes: int
     via: UpstreamProxy | None
     limits: Limits
+    within: Path | None = None
 
     def __post_init__(self) -> None:
         if not self.sandbox.command and not self.agent:

@@ -48,11 +48,13 @@ POLL_SECONDS = 0.3
 
 
 class Reloader:
+    """Follows the policy's files. Within a ceiling, those are the team's alone."""
+
     def __init__(self, settings: GateSettings, gate: Gate, grants: Grants) -> None:
         self._settings = settings
         self._gate = gate
         self._grants = grants
-        self._files = settings.policy.files
+        self._files = self._part(settings.policy).files
         self._seen = fingerprint(self._files)
         raced = changed_since(self._files, settings.source.first_read_ns)
         self._tried: Fingerprint | None = None if raced else self._seen
@@ -61,16 +63,44 @@ class Reloader:
         self._rejected: tuple[Fingerprint, str] | None = None
         self._asked = False
         self._complaints: list[str] = []
+        self.ceiling = self._ceiling_reloader()
+
+    def _ceiling_reloader(self) -> "Reloader | None":
+        return (
+            CeilingReloader(self._settings, self._gate, self._grants)
+            if self._settings.policy.ceiling
+            else None
+        )
+
+    def _part(self, policy: Policy) -> Policy:
+        """What `_read` gave, of a policy in force."""
+        return policy.ceiling.team if policy.ceiling else policy
+
+    def _read(self) -> Policy:
+        return self._settings.source.load()
+
+    def _whole(self, part: Policy) -> Policy:
+        ceiling = self._gate.snapshot.policy.ceiling
+        if ceiling is None:
+            return part
+        from exitgate.policy.loader.ceiling import within
+
+        return within(part, ceiling.policy)
+
+    def _missing_secrets(self) -> list[str]:
+        return self._gate.snapshot.keyring.read_missing()
 
     def ask(self) -> None:
         """Read it again, and log the outcome, though nothing may have changed."""
         self._tried, self._rejected, self._asked = None, None, True
+        if self.ceiling:
+            self.ceiling.ask()
 
     async def poll(self) -> None:
         earlier, self._seen = self._seen, fingerprint(self._files)
         due = self._seen != self._tried or time.monotonic() >= self._retry_at
         unfinished = await self._reload(self._seen) if due and self._seen == earlier else []
-        complaints = self._gate.snapshot.keyring.read_missing()
+        complaints = self._missing_secrets()
         complaints += (f"A program has {file} open for writing, so it is not loaded." for file in unfinished)
         for complaint in complaints:
             if complaint not in self._complaints:
@@ -93,7 +123,7 @@ class Reloader:
         try:
             if isinstance(outcome, UserError):
                 raise outcome
-            if asked or self._rejected or outcome.hash != self._gate.snapshot.policy.hash:
+            if asked or self._rejected or outcome.hash != self._part(self._gate.snapshot.policy).hash:
                 self._put_in_force(outcome)
         except Exception as error:
             self._reject(seen, str(error) if isinstance(error, UserError) else faults.report(error).why)
@@ -107,15 +137,16 @@ class Reloader:
 
     def _load(self) -> Policy | UserError:
         try:
-            return self._settings.source.load()
+            return self._read()
         except UserError as error:
             return error
         except Exception as error:
             return UserError(faults.report(error).why)
 
-    def _put_in_force(self, policy: Policy) -> None:
+    def _put_in_force(self, part: Policy) -> None:
         settings, source, old = self._settings, self._settings.source, self._gate.snapshot
-        source.check_policy(policy)
+        policy = self._whole(part)
+        source.check_policy(replace(policy, files=part.files))
         warn_of_flaws(policy)
         if (source.needs_clients or settings.client) and not policy.clients:
             policy = replace(policy, shared=True)
@@ -149,3 +180,31 @@ class Reloader:
             "error": error and error.partition("\n")[0][:1000],
         }
         self._settings.audit.write_or_queue("policy", record)
+
+
+class CeilingReloader(Reloader):
+    """Has a loop of its own, so that nothing which a team does to its files can delay the ceiling."""
+
+    def _ceiling_reloader(self) -> None:
+        return None
+
+    def _part(self, policy: Policy) -> Policy:
+        assert policy.ceiling
+        return policy.ceiling.policy
+
+    def _read(self) -> Policy:
+        assert self._settings.source.load_ceiling
+        return self._settings.source.load_ceiling()
+
+    def _whole(self, part: Policy) -> Policy:
+        from exitgate.policy.loader.ceiling import fitted
+
+        ceiling = self._gate.snapshot.policy.ceiling
+        assert ceiling
+        policy, misfits = fitted(ceiling.team, part)
+        for misfit in misfits:
+            warn(f"the ceiling is in force, and takes away what no longer fits:\n{misfit}")
+        return policy
+
+    def _missing_secrets(self) -> list[str]:
+        return []

@@ -33,7 +33,10 @@ class Revocations:
 
     def _follow(self, policy: Policy) -> None:
         self._policy = policy
-        services = policy.services.values()
+        services = [
+            *policy.services.values(),
+            *(policy.ceiling.policy.services.values() if policy.ceiling else ()),
+        ]
         self._expiries = sorted(service.expires.timestamp() for service in services if service.expires)
         self._expired = bisect_right(self._expiries, time.time())
         tokens = {name: client.token for name, client in policy.clients.items()}

@@ -1,7 +1,8 @@
 """From files, or a mapping, and `--allow` to a Policy. Loading reads no secret and uses no network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -9,14 +10,22 @@ from typing import Any
 from exitgate import collector
 from exitgate.policy.host_index import RangesAndPartials
 from exitgate.policy.hosts import BadHost, Host, HostEntry, is_loopback, parse_entry
-from exitgate.policy.loader.files import PolicyFiles, PolicyText, expand
+from exitgate.policy.loader.files import PolicyFiles, PolicyText, Role, expand
 from exitgate.policy.loader.index import PolicySections, build_index, build_quiet_index
 from exitgate.policy.loader.presence import IsThere, with_present_secrets
-from exitgate.policy.loader.problems import PolicyError, Problems
+from exitgate.policy.loader.problems import PolicyError, Problem, Problems
 from exitgate.policy.model import Policy, Route, Service
 from exitgate.policy.rules import Rule
 
-__all__ = ["ALLOW_SERVICE", "PolicyError", "PolicyText", "dump_policy", "load_policy"]
+__all__ = [
+    "ALLOW_SERVICE",
+    "PolicyError",
+    "PolicyText",
+    "ceiling_loader",
+    "dump_policy",
+    "load_policy",
+    "under",
+]
 
 ALLOW_SERVICE = "--allow"
 """No service in a file can have this name."""
@@ -30,6 +39,7 @@ def load_policy(
     *,
     profile: Path | None = None,
     is_there: IsThere | None = None,
+    role: Role = "alone",
 ) -> Policy:
     """Raises PolicyError with every problem that was found. `route` is that of the hosts in `allow`.
 
@@ -41,13 +51,48 @@ def load_policy(
     files = PolicyFiles(problems)
     try:
         nothing = source is None and profile is None
-        parts = PolicySections() if nothing else _read(source, profile, files, problems)
+        parts = PolicySections() if nothing else _read(source, profile, files, problems, role)
         parts = with_present_secrets(parts, is_there) if is_there else parts
         file = expand(source).absolute() if isinstance(source, Path) else None
         return _assemble(parts, allow, route or Route(), files, problems, file=file, profile=profile)
     except PolicyError as error:
-        error.files = tuple(files.named)
-        raise
+        shown = _without_others_text(error, source) if role == "team" else error
+        shown.files = tuple(files.named)
+        raise shown from None
+
+
+def ceiling_loader(file: Path | None) -> Callable[[], Policy] | None:
+    """For `--within`. The path is made absolute, since the working directory may change before a reload."""
+    return None if file is None else partial(load_policy, expand(file).absolute(), role="ceiling")
+
+
+def under(policy: Policy, load_ceiling: Callable[[], Policy] | None) -> Policy:
+    """The policy within its ceiling, if it has one. Raises PolicyError if it does not fit."""
+    if load_ceiling is None:
+        return policy
+    from exitgate.policy.loader.ceiling import within
+
+    return within(policy, load_ceiling())
+
+
+def _without_others_text(error: PolicyError, source: Path | PolicyText | None) -> PolicyError:
+    """An error quotes its line, so a team could read the gate's keys by naming them in `include`."""
+    if not isinstance(source, Path):
+        return error
+    main = expand(source).resolve()
+
+    def shown(problem: Problem) -> Problem:
+        if isinstance(problem.where, str):
+            return problem
+        file = problem.where.source.path.resolve()
+        if file == main or (file.is_relative_to(main.parent) and file.suffix in (".yaml", ".yml")):
+            return problem
+        return Problem(
+            str(problem.where), "this is not valid. To see why, run `exitgate check` with no --within"
+        )
+
+    problems = tuple(map(shown, error.problems))
+    return error if problems == error.problems else PolicyError(problems)
 
 
 def dump_policy(mapping: Mapping[str, Any]) -> PolicyText:
@@ -61,12 +106,12 @@ def dump_policy(mapping: Mapping[str, Any]) -> PolicyText:
 
 
 def _read(
-    source: Path | PolicyText | None, profile: Path | None, files: PolicyFiles, problems: Problems
+    source: Path | PolicyText | None, profile: Path | None, files: PolicyFiles, problems: Problems, role: Role
 ) -> PolicySections:
     # Here, so that `--allow` alone does not pay for importing PyYAML.
     from exitgate.policy.loader.reader import PolicyReader
 
-    return PolicyReader(files, problems).read(source, profile)
+    return PolicyReader(files, problems).read(source, profile, role)
 
 
 def _assemble(
@@ -79,7 +124,7 @@ def _assemble(
     file: Path | None,
     profile: Path | None,
 ) -> Policy:
-    secrets, services, clients, tests, shared, sandbox, agent, unused_sources = parts
+    secrets, services, clients, tests, shared, sandbox, agent, unused_sources, defined_at = parts
     if allow:
         service = _allow_service(allow, route, problems)
         services = [*services, (service, ALLOW_SERVICE)]
@@ -107,6 +152,7 @@ def _assemble(
         ports=frozenset(entry.port for entry in served),
         loopback_targets=frozenset((Host(e.pattern), e.port) for e in served if e.pattern in loopback),
         tests=tuple(tests),
+        defined_at=defined_at,
         flaws=tuple(map(str, problems.flaws)),
         index=MappingProxyType(index),
         ranges_and_partials=RangesAndPartials(e for e in entries if e.host is None) or None,

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from exitgate.policy.loader.problems import FilePosition, Problems, SourceFile
 
@@ -14,6 +15,9 @@ MAX_BYTES = 10 * 1024 * 1024
 MAX_FILES = 10_000
 TEXT_LABEL = "<policy>"
 """Stands for the file's name in messages about a policy that has no file."""
+
+type Role = Literal["alone", "team", "ceiling"]
+"""With `--within`, a team's policy and its ceiling are each loaded by themselves, and then joined."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,10 @@
 """The last step of loading: services by host pattern. One host entry has one route, in every service."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from ipaddress import ip_network
+from types import MappingProxyType
 from typing import NamedTuple
 
 from exitgate.policy.agent import AgentSettings
@@ -28,6 +29,7 @@ class PolicySections(NamedTuple):
     sandbox: SandboxSettings = SandboxSettings()
     agent: AgentSettings | None = None
     unused_sources: Sequence[SecretSpec] = ()
+    defined_at: Mapping[str, str] = MappingProxyType({})
 
 
 def build_index(services: Sequence[LocatedService], problems: Problems) -> dict[str, tuple[HostBinding, ...]]:

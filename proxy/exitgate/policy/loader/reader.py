@@ -11,7 +11,7 @@ from exitgate.policy.agent import common_profile
 from exitgate.policy.loader.agent import read_agent
 from exitgate.policy.loader.clients import read_clients
 from exitgate.policy.loader.document import Node, YamlComposer, YamlMapping
-from exitgate.policy.loader.files import PolicyFiles, PolicyText, beside, expand
+from exitgate.policy.loader.files import PolicyFiles, PolicyText, Role, beside, expand
 from exitgate.policy.loader.index import LocatedService, PolicySections
 from exitgate.policy.loader.keys import TRUE, ExpectationModel, ExtensionModel, PolicyModel
 from exitgate.policy.loader.logins import with_captures, with_login_keys
@@ -59,7 +59,7 @@ class PolicyReader:
         self._complete = True
         """False once a part could not be read: a name that seems unknown or unused may be there."""
 
-    def read(self, main: Path | PolicyText | None, profile: Path | None) -> PolicySections:
+    def read(self, main: Path | PolicyText | None, profile: Path | None, role: Role) -> PolicySections:
         if profile:
             for file in (common_profile(), profile):
                 self._gather(self._files.read_main(file), ())
@@ -98,9 +98,16 @@ class PolicyReader:
         specs = [replace(spec, is_refresh_token=spec.name in refresh_tokens) for spec, _ in secrets]
         if len(clients) == len(self._clients):  # Otherwise one has an error of its own.
             check_from_job(specs, (each for each, _ in services), clients, self._secrets, self._problems)
-        return PolicySections(
-            specs, services, clients, tests, self._shared, sandbox, agent if profile else None
-        )
+        kept_agent = agent if profile or role == "ceiling" else None
+        sections = PolicySections(specs, services, clients, tests, self._shared, sandbox, kept_agent)
+        return sections._replace(defined_at=self._positions()) if role == "team" else sections
+
+    def _positions(self) -> dict[str, str]:
+        nodes = {f"secrets.{name}": node for name, node in self._secrets.items()}
+        nodes |= {f"clients.{name}": node for name, node in self._clients.items()}
+        for section, parts in (("sandbox", self._sandboxes), ("agent", self._agents)):
+            nodes |= {f"{section}.{key}": node for part in parts for key, node in part.entries()}
+        return {key: str(node.key_position) for key, node in nodes.items()}
 
     def _read_services(self, specs: dict[str, SecretSpec]) -> list[LocatedService]:
         services: list[LocatedService] = []
