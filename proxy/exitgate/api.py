@@ -67,13 +67,17 @@ class Explanation:
 class LoadedPolicy:
     """What `load_policy` gives. A gate that serves it follows later changes of its files."""
 
-    def __init__(self, origin: Path | loader.PolicyText | None, agent: str | None = None) -> None:
+    def __init__(
+        self, origin: Path | loader.PolicyText | None, agent: str | None = None, within: StrPath | None = None
+    ) -> None:
         # Absolute, since the working directory may have changed by the time of a reload.
         self.origin = expand(origin).absolute() if isinstance(origin, Path) else origin
         self.agent = agent
-        load = partial(loader.load_policy, profile=find_profile(agent) if agent else None)
-        self.source = PolicySource(partial(load, self.origin, is_there=cache(is_there)))
-        self.model: Policy = load(origin)
+        self.within = None if within is None else expand(Path(within)).absolute()
+        profile, ceiling = find_profile(agent) if agent else None, loader.ceiling_loader(self.within)
+        load = partial(loader.load_policy, profile=profile, role="team" if ceiling else "alone")
+        self.source = PolicySource(partial(load, self.origin, is_there=cache(is_there)), load_ceiling=ceiling)
+        self.model: Policy = loader.under(load(origin), ceiling)
 
     @property
     def hash(self) -> str:
@@ -83,7 +87,7 @@ class LoadedPolicy:
     def to_serve(self) -> Policy:
         """Unlike `model`, it depends on which sources are there, for secrets with `or` or `optional`."""
         has_choices = any(spec.optional or spec.alternatives for spec in self.model.secrets.values())
-        return self.source.load() if has_choices else self.model
+        return loader.under(self.source.load(), self.source.load_ceiling) if has_choices else self.model
 
     def explain(
         self,
@@ -112,17 +116,23 @@ class LoadedPolicy:
         )
 
 
-def load_policy(policy: AnyPolicy | None = None, *, agent: str | None = None) -> LoadedPolicy:
+def load_policy(
+    policy: AnyPolicy | None = None, *, agent: str | None = None, within: StrPath | None = None
+) -> LoadedPolicy:
     """From a file, or a mapping with the same keys, and with an agent's profile. Raises `PolicyError`."""
     if isinstance(policy, LoadedPolicy):
-        return LoadedPolicy(policy.origin, agent) if agent else policy
+        if not agent and within is None:
+            return policy
+        return LoadedPolicy(policy.origin, agent or policy.agent, policy.within if within is None else within)
     if policy is None:
         if agent is None:
             raise UserError("Name a policy with -p, or an agent's profile with --agent.")
         from exitgate.sandbox.project import existing_project_policy
 
-        return LoadedPolicy(existing_project_policy(), agent)
-    return LoadedPolicy(loader.dump_policy(policy) if isinstance(policy, Mapping) else Path(policy), agent)
+        return LoadedPolicy(existing_project_policy(), agent, within)
+    return LoadedPolicy(
+        loader.dump_policy(policy) if isinstance(policy, Mapping) else Path(policy), agent, within
+    )
 
 
 class GateServer:
@@ -270,6 +280,7 @@ class GateServer:
 def serve(
     policy: AnyPolicy,
     *,
+    within: StrPath | None = None,
     state: StrPath | None = None,
     audit: StrPath | None = None,
     listen: str = "127.0.0.1:0",
@@ -319,7 +330,7 @@ def serve(
             max_memory=max_memory,
         ),
     )
-    return GateServer(load_policy(policy), settings)
+    return GateServer(load_policy(policy, within=within), settings)
 
 
 def read_log(path: StrPath) -> list[LoggedRequest]:

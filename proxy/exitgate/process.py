@@ -61,6 +61,7 @@ class _HasOrigin(Protocol):
 
     origin: Path | PolicyText | None
     agent: str | None
+    within: Path | None
 
 
 class CompletedRun[T](subprocess.CompletedProcess[T]):
@@ -86,6 +87,7 @@ def run(
     *,
     policy: _PolicyArgument | None = None,
     agent: str | None = None,
+    within: _PathArgument | None = None,
     allow: _OneOrMany[str] = (),
     private: _OneOrMany[str | IPv4Network | IPv6Network] = (),
     state: _PathArgument | None = None,
@@ -140,6 +142,8 @@ def run(
     # With another working directory, the child would take relative paths to start there.
     base = Path() if cwd is None else working_directory()
     agent = agent or (policy.agent if isinstance(policy, _HasOrigin) else None)
+    if within is None and isinstance(policy, _HasOrigin):
+        within = policy.within
     spec = RunSpec(
         sandbox=SandboxSpec(
             [] if args is None else _command(args),
@@ -158,6 +162,7 @@ def run(
         ),
         policy=_policy(policy, base),
         agent=str(base.absolute() / agent) if agent and "/" in agent else agent,
+        within=None if within is None else base / _path("--within", within),
         allow=_strings("--allow", allow),
         private=[_parsed("--private", ip_network, network) for network in _listed(private)],
         client=client,

@@ -14,6 +14,7 @@ from exitgate.network.listen import format_address
 
 _OWN: dict[str, tuple[object, object, str]] = {
     "policy": (str, "", "The policy file."),
+    "within": (str, "", "A ceiling: a second policy that judges every request too."),
     "state": (str, "", "Where the CA and the placeholder key are kept."),
     "audit": (str, "", "The audit log."),
     "trust_network": (bool, False, "Serve whoever can reach an address beyond loopback."),
@@ -53,7 +54,7 @@ def open_settings() -> GateSettings:
     check_safety()
     if not options.exitgate_policy:
         raise UserError("Name a policy, with --set exitgate_policy=FILE.")
-    policy = api.load_policy(options.exitgate_policy)
+    policy = api.load_policy(options.exitgate_policy, within=options.exitgate_within or None)
     if tunnels := [service.name for service in policy.model.services.values() if service.tcp]:
         raise UserError(
             f"The service {tunnels[0]} has `tcp: true`, and raw tunnels cannot be guarded under stock "

@@ -76,6 +76,8 @@ def check_same_policy(start: Record, file: Path) -> None:
 
 def change_for_request(file: Path, record: Record, start: Record) -> PolicyChange:
     """Raises NotAllowable."""
+    if reconstruct.by_ceiling(record):
+        raise NotAllowable("The ceiling (--within) refused that request. Only its owner can allow it.")
     profile = Path(start["profile"]) if "profile" in start else None
     whole = load_policy(file, profile=profile)
     load = _as_in_the_run(whole, start.get("absent_secrets", []))

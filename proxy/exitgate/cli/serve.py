@@ -18,6 +18,7 @@ _FILE = click.Path(readable=False, path_type=Path)
 
 @click.command()
 @options.policy()
+@options.within
 @options.option(
     "--listen",
     default="127.0.0.1:8080",
@@ -55,6 +56,7 @@ _FILE = click.Path(readable=False, path_type=Path)
 @gate_options
 def serve(
     policy_file: Path,
+    within: Path | None,
     listen: str,
     admin: str | None,
     control: str | None,
@@ -92,7 +94,7 @@ def serve(
         via=via,
         limits=limits,
     )
-    gate = api.GateServer(api.load_policy(policy_file), settings, owns_process=True)
+    gate = api.GateServer(api.load_policy(policy_file, within=within), settings, owns_process=True)
     gate.start()
 
     def stop(*_: object) -> None:

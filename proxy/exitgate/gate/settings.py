@@ -55,6 +55,8 @@ class PolicySource:
     """Whether a login may be written back to this file."""
     needs_clients: bool = False
     """A policy that loses its `clients` then serves nobody, where it would otherwise serve everybody."""
+    load_ceiling: Callable[[], Policy] | None = None
+    """For `--within`. `load` then gives the team's policy alone."""
     first_read_ns: int = field(default_factory=lambda: time.time_ns() - _FILE_TIME_LAG_NS)
 
 

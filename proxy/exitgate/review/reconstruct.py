@@ -12,6 +12,7 @@ from exitgate.policy.jobs import JOB_PARAM, Params, is_value
 from exitgate.policy.model import Verdict
 from exitgate.policy.operations import KINDS, Operation
 from exitgate.policy.request import PolicyRequest
+from exitgate.policy.wording import BY_CEILING
 from exitgate.reasons import Reason
 
 UNLISTED = (Reason.HOST_NOT_ALLOWED, Reason.REQUEST_NOT_ALLOWED)
@@ -99,3 +100,8 @@ def _time(record: Record) -> float | None:
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(str(record.get("time"))).timestamp()
     return None
+
+
+def by_ceiling(record: Record) -> bool:
+    """Whether the ceiling refused it, so that no rule in the team's policy would help."""
+    return str(record.get("detail")).startswith(BY_CEILING)

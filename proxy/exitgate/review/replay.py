@@ -74,9 +74,9 @@ def judge(policy: Policy, exchange: LoggedExchange, client: str | None) -> Repla
 
 def _cause(decision: Decision) -> str:
     service = f"service {decision.service.name}" if decision.service else None
-    return ", ".join(
-        filter(None, (decision.reason, service, "expired" if decision.details.expired else None))
-    )
+    expired = "expired" if decision.details.expired else None
+    ceiling = "by the ceiling" if decision.details.ceiling else None
+    return ", ".join(filter(None, (decision.reason, service, expired, ceiling)))
 
 
 def _missing(policy: Policy, record: Record, request: PolicyRequest, decision: Decision) -> str | None:

@@ -64,6 +64,8 @@ async def serving(
         await ending.enter_async_context(approver.listening())
         ending.push_async_callback(server.stop, grace=0)
         ending.enter_context(every(reload.POLL_SECONDS, reloader.poll))
+        if reloader.ceiling:
+            ending.enter_context(every(reload.POLL_SECONDS, reloader.ceiling.poll))
         # Apart from reloading, which may wait for a slow disk.
         ending.enter_context(every(reload.POLL_SECONDS, Revocations(gate, approver.grants).check))
         ending.enter_context(every(reload.POLL_SECONDS, gate.watch_jobs))

@@ -106,6 +106,8 @@ class ObservationStore:
         if asked or reason == Reason.DENIED_BY_RULE:
             self.add(ObservedRequest(request, count=0, barred=True))
             return _ASKED if asked else BARRED
+        if reconstruct.by_ceiling(record):
+            return "the ceiling refused them"
         if record.get("quiet"):
             return "the policy expects their denial"
         if not forwarded(record):

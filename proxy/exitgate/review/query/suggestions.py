@@ -109,6 +109,8 @@ def _of_like_clients(examples: Sequence[Record]) -> Iterable[list[Record]]:
 
 def _request(record: Record) -> PolicyRequest | None:
     request = reconstruct.request_of(record)
+    if reconstruct.by_ceiling(record):
+        return None
     if not request or reconstruct.path_is_cut(record) or _REDACTED.search(request.path):
         return None
     return replace(request, time=time.time())
