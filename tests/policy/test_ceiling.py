@@ -158,3 +158,24 @@ def test_check_warns_of_what_the_ceiling_makes_useless(load):
     assert "lists else.test, but the ceiling allows nothing there" in output
     assert "lists docs.test, but the ceiling does not let TOKEN go there" in output
     assert "2 warnings" in output
+
+
+def test_a_job_gives_only_the_secret_that_the_ceiling_names(load):
+    fixer = {"clients": {"fixer": {"services": ["api"], "jobs": {"params": ["repo"]}}}}
+    ceiling = with_secret({"from_job": True}, allow=["GET /${repo}"]) | fixer
+    policy = load(with_secret({"from_job": True}) | fixer, ceiling)
+    own, other = (
+        policy.explain("GET", f"https://api.test/{repo}", client="fixer", params={"repo": "app"})
+        for repo in ("app", "else")
+    )
+    assert (own.secrets, other.verdict) == (("TOKEN",), "deny")
+    with pytest.raises(exitgate.PolicyError, match="does not declare"):
+        load(with_secret({"from_job": True}, name="OTHER") | fixer, ceiling)
+    with pytest.raises(exitgate.PolicyError, match="same `jobs`"):
+        load(
+            {
+                "services": {"api": API},
+                "clients": {"fixer": {"services": ["api"], "jobs": {"max_ttl": "9h"}}},
+            },
+            ceiling,
+        )
