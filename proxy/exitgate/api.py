@@ -217,8 +217,12 @@ class GateServer:
         open_closed_streams()
         given, state = self._options, State.open(self._options.state)
         ensure_ca(state)
+        source = replace(self._policy.source, needs_clients=needs_clients)
+        if self._policy.within:
+            given.check_tokens(self._policy.model)
+            source = replace(source, load=lambda: given.check_tokens(self._policy.source.load()))
         settings = GateSettings.open(
-            replace(self._policy.source, needs_clients=needs_clients),
+            source,
             self._policy.to_serve(),
             state,
             None if given.audit == Path("-") else given.audit or state.audit_path,

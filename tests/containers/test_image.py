@@ -14,6 +14,7 @@ from demo.agent import REPORT
 from tests.containers.engine import AGENT, BASE, GATE, ROOT, docker, inspect
 from tests.containers.world import AGENT_COMMAND, BASE_URL, SECRETS, assert_demo_worked
 from tests.sandbox.box import POLICY, SECRET, wait_until
+from tests.sandbox.test_ceiling_in_a_run import CEILING
 from tests.sandbox.test_profile import PROFILE
 from tests.support.gate import write_policy
 
@@ -268,3 +269,13 @@ def test_a_run_is_a_job_with_neither_its_token_nor_its_secret_inside(box, origin
     assert "exitgate_job_" not in inside
     assert [seen.header("authorization") for seen in origin.seen] == [f"Bearer {SECRET}"]
     assert exitgate.Jobs(state=box.state).list() == []
+
+
+def test_a_ceiling_holds_and_cannot_be_touched(box):
+    ceiling = box.write("ceiling.yaml", CEILING)
+    box.write("unused.txt", SECRET)
+    script = "echo >> ceiling.yaml; mv ceiling.yaml moved; cat unused.txt; curl -sS http://else.test/"
+    flags = (*IMAGE, "--within", "ceiling.yaml", "--allow", "http://else.test", "--report-only")
+    done = box.run(*flags, "--", "sh", "-c", script)
+    assert "Refused by the ceiling" in done.stdout and SECRET not in done.stdout
+    assert ceiling.read_text() == CEILING

@@ -8,6 +8,7 @@ import yaml
 from click.testing import CliRunner
 
 import exitgate
+from exitgate.approvals.grants import terms
 from exitgate.cli.check import check
 from exitgate.policy.agent import find_profile, shipped_directory
 from exitgate.policy.decide import decide
@@ -77,8 +78,12 @@ def test_the_verdict_is_the_stricter_of_the_two():
         (with_secret({"env": "TOKEN", "in": ["query:q"]}), "may go in query:q"),
         (with_secret({"env": "TOKEN"}, inject={"X-Note": "{TOKEN}"}), "may go in header:x-note"),
         (
-            {"services": {"api": API}, "clients": {"ci": {"token": {"file": "t"}, "services": ["api"]}}},
-            "token",
+            {"services": {"api": API}, "clients": {"ci": {"token": {"env": "TOKEN"}, "services": ["api"]}}},
+            "same source as the ceiling's secret TOKEN",
+        ),
+        (
+            with_secret({"env": "TOKEN"}, inject={"Authorization": "Basic made-up-strangers-key:{TOKEN}"}),
+            "`inject`",
         ),
         ({"sandbox": {"ro": ["/srv/data/more"]}}, "`sandbox.ro` has /srv/data/more"),
         ({"sandbox": {"rw": ["/srv/data"]}}, "`sandbox.rw`"),
@@ -179,3 +184,41 @@ def test_a_job_gives_only_the_secret_that_the_ceiling_names(load):
             },
             ceiling,
         )
+
+
+def test_a_team_may_have_its_own_clients_under_a_ceiling_that_has_none(load):
+    def team(file):
+        return {"services": {"api": API}, "clients": {"ci": {"token": {"file": file}, "services": ["api"]}}}
+
+    ceiling = with_secret({"dotenv": "keys"}, allow="read")
+    policy = load(team("token"), ceiling)
+    verdicts = [policy.explain(method, "https://api.test/", client="ci").verdict for method in ("GET", "PUT")]
+    assert verdicts == ["allow", "deny"]
+    with pytest.raises(exitgate.PolicyError, match="same source"):
+        load(team("../ceiling/keys"), ceiling)
+
+
+def test_an_injected_value_is_plain_or_the_ceilings(load):
+    ceiling = with_secret({"env": "TOKEN"}, inject={"Authorization": "Custom realm=a, key={TOKEN}"})
+    for value in ("Bearer {OURS}", "Basic x-access-token:{OURS}", "Custom realm=a, key={OURS}"):
+        policy = load(with_secret({"env": "TOKEN"}, "OURS", inject={"Authorization": value}), ceiling)
+        assert policy.explain("GET", "https://api.test/").secrets == ("OURS",)
+
+
+@pytest.mark.parametrize("key", ["shadow", "read_only"])
+def test_a_profile_shows_nothing_outside_the_project(load, tmp_path, key):
+    profile = tmp_path / "tool.yaml"
+    profile.write_text(yaml.safe_dump({"version": 1, "agent": {"command": ["true"], key: ["../other"]}}))
+    with pytest.raises(exitgate.PolicyError, match=rf"`agent\.{key}` has \.\./other"):
+        load({}, {}, agent=str(profile))
+
+
+def test_an_edit_of_either_service_changes_an_approvals_terms(load):
+    request, asks = parse_request("POST", "https://api.test/"), API | {"ask": ["POST /**"]}
+
+    def terms_of(team, ceiling):
+        return terms(load({"services": {"api": team}}, {"services": {"api": ceiling}}).model, request)
+
+    edit = {"max_upload": "1KB"}
+    assert terms_of(asks, API) == terms_of(asks, API) != terms_of(asks, API | edit)
+    assert terms_of(API, asks) != terms_of(API | edit, asks)

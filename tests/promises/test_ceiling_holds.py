@@ -3,6 +3,8 @@
 import subprocess
 import threading
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +14,7 @@ from click.testing import CliRunner
 import exitgate
 from exitgate.approvals.client import ApprovalClient
 from exitgate.cli.replay import replay
+from exitgate.errors import UserError
 from exitgate.gate import pipeline
 from exitgate.server import reload, revocation
 from tests.support.gate import SECRET, GateClient, eventually, write_policy
@@ -172,3 +175,47 @@ def test_the_places_of_secrets_that_the_team_lacks_are_guarded(start, origin):
     for arguments in (["-d", "key=made-up-strangers-key"], signed):
         assert gate.curl(*arguments, "https://api.test/").reason == "foreign_credential"
     assert gate.curl("-d", "a=b", "https://api.test/").status == 200
+
+
+def test_a_secret_that_the_team_leaves_out_is_masked_and_not_replaced_by_a_strangers(
+    start, origin, monkeypatch
+):
+    monkeypatch.setenv("THEIRS", SECRET)
+    secrets = {"THEIRS": {"env": "THEIRS"}, "BOT": {"env": "UNSET_BOT", "in": ["path"]}}
+    ceiling = {
+        "api": origin.service("api.test", secrets=["THEIRS"]),
+        "bot": origin.service("bot.test", secrets=["BOT"]),
+    }
+    gate = start({"api": origin.service("api.test", "bot.test")}, ceiling, secrets)
+    reply = gate.curl("https://bot.test/botmade-up-strangers-key/send")
+    assert reply.reason == "foreign_credential" and BY_CEILING in reply.text and not origin.seen
+    origin.routes["/leak"] = lambda handler: handler.reply(SECRET.encode())
+    reply = gate.curl("https://api.test/leak")
+    assert reply.status == 200 and SECRET not in reply.text
+
+
+def test_a_teams_token_is_not_the_control_token_and_cannot_shut_that_listener(tmp_path, origin, save_ceiling):
+    control, token = tmp_path / "control", tmp_path / "token"
+    control.write_text("made-up-control-token-0123456789")
+    token.write_text("made-up-client-token")
+    services = {"api": origin.service("api.test")}
+    gate = GateClient(
+        write_policy(tmp_path, services, clients={"ci": {"token": {"file": "token"}, "services": ["api"]}})
+    )
+    flags = {"within": save_ceiling(services), "state": gate.state.directory, "control_token_file": control}
+    with exitgate.serve(gate.policy_file, control="127.0.0.1:0", **flags) as server:
+        gate.port = int(server.address.rpartition(":")[2])
+        request = ["-U", "ci:made-up-client-token", "https://api.test/"]
+        assert gate.curl(*request).status == 200
+        token.unlink()
+        token.symlink_to(control)
+        assert gate.curl(*request).status != 200
+        with closing(HTTPConnection(server.control_address)) as connection:
+            connection.request(
+                "GET", "/v1/approvals", headers={"Authorization": f"Bearer {control.read_text()}"}
+            )
+            assert connection.getresponse().status == 200
+        server.reload()
+        eventually(lambda: any("file of its own" in str(each["error"]) for each in gate.records("policy")))
+    with pytest.raises(UserError, match="file of its own"):
+        exitgate.serve(gate.policy_file, control="127.0.0.1:0", **flags).start()

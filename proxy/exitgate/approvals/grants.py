@@ -59,11 +59,14 @@ class Grants:
 def terms(policy: Policy, request: PolicyRequest) -> Hashable:
     """What the policy says of a request, whichever lines it says that on."""
     decision = decide(policy, request)
+    # A joint decision names only one of the two services.
+    parts = (policy.ceiling.team, policy.ceiling.policy) if policy.ceiling else ()
     return (
         decision.service and _without_positions(decision.service),
         tuple((rule.kind, rule.text) for rule in decision.rules),
         decision.route,
         tuple(policy.secrets[name] for name in sorted(decision.secrets)),
+        *(terms(part, request) for part in parts),
     )
 
 

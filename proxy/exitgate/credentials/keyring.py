@@ -4,6 +4,7 @@ A value is known to every masker and to `redact` before it is handed out.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -15,7 +16,7 @@ from exitgate.credentials.placeholders import Placeholders, issue, placeholders
 from exitgate.credentials.sources import Secret, SourceError, SourceGuard
 from exitgate.credentials.sources.leases import Leases
 from exitgate.errors import StartError
-from exitgate.policy.model import Policy
+from exitgate.policy.model import Ceiling, Policy
 from exitgate.policy.secrets import EnvSource, FileSource, SecretSpec, field_of, is_per_job, whole
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ class Keyring(Placeholders):
         self.guard = guard
         self.per_job = frozenset(name for name, spec in specs.items() if is_per_job(spec.source))
         """The secrets that have a value only in a job's keyring."""
+        self.team_tokens: frozenset[str] = frozenset()
+        """The names of the tokens whose sources a team chose, and its ceiling did not. Earlier ones too."""
         self._leases: Leases = Leases(specs, earlier._leases if earlier else None, guard)
         self._values: dict[str, Secret] = {}
         self._histories: dict[str, ValueHistory] = {name: ValueHistory() for name in specs}
@@ -61,7 +64,28 @@ class Keyring(Placeholders):
             if client.token:
                 specs[_token(client.name)] = SecretSpec(_token(client.name), client.token)
         with_jobs = {client.name for client in policy.clients.values() if client.jobs}
-        return cls(specs, issue(policy, key), earlier, guard, with_jobs)
+        keyring = cls(specs, issue(policy, key), earlier, guard, with_jobs)
+        if policy.ceiling:
+            keyring._mask_unused(policy.ceiling, earlier)
+            own = policy.ceiling.team.clients.keys() - policy.ceiling.policy.clients.keys()
+            keyring.team_tokens = frozenset(map(_token, own)) | (earlier.team_tokens if earlier else set())
+        return keyring
+
+    def _mask_unused(self, ceiling: Ceiling, earlier: "Keyring | None") -> None:
+        """So that a team cannot read a secret back by leaving it out. None is fetched or needed."""
+        before = earlier or self
+        had = {before.specs[name].source: value for name, value in before._values.items()}
+        for secret, unused in ceiling.only_masked.items():
+            history = self._histories.setdefault(ceiling.keyring_name(secret), ValueHistory())
+            in_hex = ceiling.policy.secrets[secret].signing is not None
+            for source in unused:
+                if source in had:
+                    history.add(had[source], in_hex=in_hex)
+                local = whole(source)
+                if isinstance(local, EnvSource | FileSource):
+                    with suppress(SourceError):
+                        self.guard(local)
+                        history.add(sources.value(sources.content(local), field_of(source)), in_hex=in_hex)
 
     def require_values(self) -> None:
         """For start-up: waits for every source, and raises StartError unless each has given a value."""

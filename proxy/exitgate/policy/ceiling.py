@@ -25,14 +25,16 @@ def stricter(ceiling: Ceiling, team: Decision, upper: Decision) -> Decision:
     # Under a name of their own, since a rate is counted by its service's name.
     limited = [replace(service, name=f"{service.name} (ceiling)") for service in upper.limited_services]
     guarding = [decision for decision in (team, upper) if decision.guarded]
+    sendable = tuple(spec for spec in upper.guarded if spec.name in upper.secrets)
     return replace(
         stands,
         rules=stands.rules + other.rules,
         route=upper.route,
         secrets=secrets,
         inject=tuple(injection for injection in team.inject if secrets.issuperset(injection.secrets)),
-        masked=team.masked | ceiling.team_names(upper.masked),
+        masked=team.masked | ceiling.masked_names(upper.masked),
         guarded=tuple(dict.fromkeys(team.guarded + upper.guarded)),
+        ceiling_secrets=() if upper.other_credentials else sendable,
         guarded_headers=tuple(dict.fromkeys(team.guarded_headers + upper.guarded_headers)),
         other_credentials=bool(guarding) and all(decision.other_credentials for decision in guarding),
         limited_services=(*team.limited_services, *limited),

@@ -54,6 +54,8 @@ class Decision:
     """Other credentials are refused in the places of these. Other clients' secrets count only in the head."""
     guarded_headers: tuple[str, ...] = ()
     """The headers that this host's services inject, which are checked for other credentials too."""
+    ceiling_secrets: tuple[SecretSpec, ...] = ()
+    """Those that a ceiling would send here. If they go only in the path, it must hold a placeholder."""
     other_credentials: bool = False
     """The request may carry a credential of its own, although the host has secrets."""
     limited_services: tuple[Service, ...] = ()

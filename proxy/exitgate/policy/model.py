@@ -1,6 +1,6 @@
 """A loaded policy. Nothing in it changes, so a request that holds one holds a snapshot."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from ipaddress import IPv4Network, IPv6Network
@@ -155,6 +155,8 @@ class Ceiling:
     team: "Policy"
     secret_names: Mapping[str, set[str]]
     """For each of the ceiling's secrets, the names that the team has for it."""
+    only_masked: Mapping[str, Sequence[SecretSource]]
+    """For each of them, the sources that the team does not use. A host may still echo their values."""
 
     @property
     def name(self) -> str:
@@ -162,6 +164,16 @@ class Ceiling:
 
     def team_names(self, secrets: Iterable[str]) -> frozenset[str]:
         return frozenset(name for secret in secrets for name in self.secret_names.get(secret, ()))
+
+    def masked_names(self, secrets: Collection[str]) -> frozenset[str]:
+        """The names under which the keyring has the values of these secrets of the ceiling's."""
+        unused = (self.keyring_name(secret) for secret in secrets if secret in self.only_masked)
+        return self.team_names(secrets).union(unused)
+
+    @staticmethod
+    def keyring_name(secret: str) -> str:
+        """No secret's name has a colon."""
+        return f"ceiling:{secret}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)

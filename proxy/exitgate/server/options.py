@@ -1,6 +1,7 @@
 """The settings of `serve` and `run` that both the command line and the Python API take, and their checks."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -12,7 +13,9 @@ from exitgate.errors import UserError
 from exitgate.limits import LARGE_BODY_BYTES, Limits
 from exitgate.network.store_address import StoreAddress, parse_store
 from exitgate.network.upstream_proxy import UpstreamProxy, parse_upstream_proxy
+from exitgate.policy.model import Policy
 from exitgate.policy.quantities import parse_size
+from exitgate.policy.secrets import FileSource
 
 if TYPE_CHECKING:
     from exitgate.network.webhook import Webhook
@@ -46,6 +49,19 @@ class ServeOptions:
     drain_timeout: float = 0
     via: UpstreamProxy | None = None
     limits: Limits = field(default_factory=Limits)
+
+    def check_tokens(self, team: Policy) -> Policy:
+        """Within a ceiling. A gate that took one of its own keys as a token would answer guesses at it."""
+        own = [self.state, self.control and self.control.token_file, self.store and self.store.password_file]
+        for client in team.clients.values():
+            if isinstance(client.token, FileSource):
+                file = Path(os.path.realpath(client.token.path))
+                if any(file.is_relative_to(os.path.realpath(path)) for path in own if path):
+                    raise UserError(
+                        f"The token of the client {client.name} is in the state directory, or is the gate's "
+                        "control token or store password. Give it a file of its own."
+                    )
+        return team
 
 
 def store_address(

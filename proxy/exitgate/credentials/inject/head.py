@@ -58,6 +58,7 @@ def plan(
     client: str | None = None,
     injections: Sequence[Injection] = (),
     guarded_headers: tuple[str, ...] = (),
+    ceiling_secrets: Sequence[SecretSpec] = (),
 ) -> HeadPlan:
     """`allowed` names the secrets that this request may carry; `guarded` are those of its host's services."""
     finder = placeholders.finder
@@ -77,7 +78,9 @@ def plan(
             raise
         injections = ()  # The client has a credential of its own.
     if refuses_others:
-        foreign.check_path(finder, target.partition(b"?")[0], [s for s in guarded if s.name in allowed])
+        path = target.partition(b"?")[0]
+        foreign.check_path(finder, path, [spec for spec in guarded if spec.name in allowed])
+        foreign.check_path(finder, path, ceiling_secrets)
         foreign.check_body_type(fields, guarded)
     removed: tuple[str, ...] = ()
     if guarded:
@@ -174,6 +177,7 @@ def plan_head(
         client=request.client,
         injections=() if signing else decision.inject,
         guarded_headers=decision.guarded_headers,
+        ceiling_secrets=decision.ceiling_secrets,
     )
     if signing:
         copies.check(policy, request, fields, signing.keys.key_id)

@@ -6,16 +6,20 @@ settled here, but for each request, in `policy/ceiling.py`.
 
 import hashlib
 import os
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 
 from exitgate.policy.loader.problems import MAX_PROBLEMS, PolicyError, Problem
 from exitgate.policy.model import Ceiling, Client, Policy
 from exitgate.policy.secrets import (
+    NAMED,
     CommandSource,
     EnvSource,
+    FileSource,
+    Injection,
     JobSource,
     SecretLocation,
     SecretSource,
@@ -25,6 +29,8 @@ from exitgate.policy.secrets import (
 
 _WITHDRAWN = EnvSource("(withdrawn by the ceiling)")
 """For a secret that no longer fits. Its own source is not read again, and its last value stays masked."""
+_PLAIN_INJECTION = r"(?:[A-Za-z-]{1,15} )?\{\}|Basic [A-Za-z0-9_-]{1,15}:\{\}"
+"""A scheme or a short user name leaves no room for a stranger's key beside the secret."""
 
 
 def within(team: Policy, ceiling: Policy) -> Policy:
@@ -55,7 +61,7 @@ def fitted(team: Policy, ceiling: Policy) -> tuple[Policy, list[Problem]]:
     clients = {}
     for name, client in team.clients.items():
         upper = ceiling.clients.get(name)
-        why = _client_misfit(client, upper, ceiling.shared)
+        why = _client_misfit(client, upper) if upper else _own_client_misfit(client, ceiling)
         if why:
             misfits.append((f"clients.{name}", f"the client {name} {why}"))
         else:
@@ -68,7 +74,7 @@ def fitted(team: Policy, ceiling: Policy) -> tuple[Policy, list[Problem]]:
     hidden = dict.fromkeys(team.sandbox.hide + ceiling.sandbox.hide)
     policy = replace(
         team,
-        ceiling=Ceiling(ceiling, team, dict(names)),
+        ceiling=Ceiling(ceiling, team, dict(names), _only_masked(ceiling, secrets.values())),
         secrets=secrets,
         clients=clients,
         unused_sources=(*team.unused_sources, *_unused_sources(team, ceiling)),
@@ -84,6 +90,7 @@ def fitted(team: Policy, ceiling: Policy) -> tuple[Policy, list[Problem]]:
 class _DeclaredSecrets:
     def __init__(self, ceiling: Policy, team: Policy) -> None:
         self._ceiling_headers, self._team_headers = _injected_headers(ceiling), _injected_headers(team)
+        self._own_wording = {name for each in _own_injections(team, ceiling) for name in each.secrets}
         self._by_source: defaultdict[Hashable, list[SecretSpec]] = defaultdict(list)
         for spec in _with_each_source(ceiling):
             self._by_source[_source_key(spec)].append(spec)
@@ -100,6 +107,8 @@ class _DeclaredSecrets:
         if not matches:
             more = ", ".join(sorted(map(str, places - self._places(found[0]))))
             return [], f"may go in {more}, and the ceiling's {found[0].name} may not"
+        if spec.name in self._own_wording:
+            return [], "has more than a scheme beside it in `inject`, so the ceiling must have the same value"
         return matches, None
 
     def _places(self, declared: SecretSpec) -> frozenset[SecretLocation]:
@@ -144,15 +153,36 @@ def _role(spec: SecretSpec) -> Hashable:
 
 def _injected_headers(policy: Policy) -> defaultdict[str, set[SecretLocation]]:
     headers = defaultdict(set)
-    for service in policy.services.values():
-        for injection in service.inject:
-            for name in injection.secrets:
-                headers[name].add(SecretLocation("header", injection.header.lower()))
+    for injection in _injections(policy):
+        for name in injection.secrets:
+            headers[name].add(SecretLocation("header", injection.header.lower()))
     return headers
 
 
+def _injections(policy: Policy) -> Iterator[Injection]:
+    return (injection for service in policy.services.values() for injection in service.inject)
+
+
+def _own_injections(team: Policy, ceiling: Policy) -> Iterator[Injection]:
+    """Those with text of the team's own, which the gate would send without checking it for credentials."""
+    declared = {(each.header.lower(), re.sub(NAMED, "{}", each.template)) for each in _injections(ceiling)}
+    for injection in _injections(team):
+        text = re.sub(NAMED, "{}", injection.template)
+        if (injection.header.lower(), text) not in declared and not re.fullmatch(_PLAIN_INJECTION, text):
+            yield injection
+
+
+def _only_masked(ceiling: Policy, in_use: Iterable[SecretSpec]) -> dict[str, list[SecretSource]]:
+    used = {_source_key(spec) for spec in in_use}
+    unused = defaultdict(list)
+    for spec in _with_each_source(ceiling):
+        if _source_key(spec) not in used:
+            unused[spec.name].append(spec.source)
+    return dict(unused)
+
+
 def _unused_sources(team: Policy, ceiling: Policy) -> Iterator[SecretSpec]:
-    """The ceiling's other sources. They are never read, but a sandbox must not get at their files."""
+    """The ceiling's other sources. They are never sent, and a sandbox must not get at their files."""
     own = [spec.source for spec in (*team.secrets.values(), *team.unused_sources)]
     own += [client.token for client in team.clients.values() if client.token]
     used = {_comparable(step) for source in own for step in chain(source)}
@@ -162,11 +192,22 @@ def _unused_sources(team: Policy, ceiling: Policy) -> Iterator[SecretSpec]:
         yield from (replace(spec, source=s) for s in chain(spec.source) if _comparable(s) not in used)
 
 
-def _client_misfit(client: Client, upper: Client | None, ceiling_has_clients: bool) -> str | None:
-    if upper is None:
-        if ceiling_has_clients:
-            return "is not among the ceiling's `clients`"
-        return "has a token that the ceiling's `clients` do not declare" if client.token else None
+def _own_client_misfit(client: Client, ceiling: Policy) -> str | None:
+    """A ceiling with no `clients` serves anybody, so a team's own only narrow it."""
+    if ceiling.shared:
+        return "is not among the ceiling's `clients`"
+    # The gate would say whether a guess at the secret is right.
+    for spec in _with_each_source(ceiling) if client.token else ():
+        if _stored_in(client.token) in map(_stored_in, chain(spec.source)):
+            return f"has a token with the same source as the ceiling's secret {spec.name}"
+    return None
+
+
+def _stored_in(source: SecretSource | None) -> Hashable:
+    return _comparable(source.path if isinstance(source, FileSource) else source)
+
+
+def _client_misfit(client: Client, upper: Client) -> str | None:
     if _comparable(client.token) != _comparable(upper.token):
         return "must have the same `token` as in the ceiling"
     if client.jobs != upper.jobs:
@@ -198,6 +239,11 @@ def _undeclared_in_sandbox(team: Policy, ceiling: Policy) -> Iterator[tuple[str,
         yield from (("agent.files", file.path.on_host) for file in taking if file not in declared.files)
         yield from (("agent.copy", path.on_host) for path in agent.copy if path not in declared.copy)
         yield from (("agent.managed", path) for path in agent.managed if path not in declared.managed)
+        for key, paths, allowed in (
+            ("agent.shadow", agent.shadow, declared.shadow),
+            ("agent.read_only", agent.read_only, declared.read_only),
+        ):
+            yield from ((key, path) for path in paths if _leads_out(Path(path)) and path not in allowed)
 
 
 def _leads_out(path: Path) -> bool:

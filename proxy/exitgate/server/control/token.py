@@ -45,7 +45,8 @@ class ControlToken:
             raise SourceError(f"is shorter than {MIN_BYTES} bytes" if token else "is empty")
         secret = sources.value(token, None)
         # Whoever may use a secret or a client's token must not get the say over jobs and approvals with it.
-        if any(name != _NAME for _, _, name in keyring.find_all(token)):
+        # But a team must not be able to shut this listener, by making its token's file a link to this one.
+        if {name for _, _, name in keyring.find_all(token)} - {_NAME, *keyring.team_tokens}:
             raise SourceError("holds a client's token or a secret of the policy")
         if (keyring, token) != self._last_seen:
             if self._is_read_by(keyring):
@@ -55,7 +56,9 @@ class ControlToken:
         return token
 
     def _is_read_by(self, keyring: Keyring) -> bool:
-        for source in (whole(spec.source) for spec in keyring.specs.values()):
+        for source in (
+            whole(spec.source) for name, spec in keyring.specs.items() if name not in keyring.team_tokens
+        ):
             with suppress(OSError):
                 if isinstance(source, FileSource) and source.path.samefile(self._file):
                     return True
