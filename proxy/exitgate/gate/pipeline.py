@@ -85,9 +85,7 @@ class Gate:
         attempt.request = normalise.normalise(flow.connection_info, flow.request, target, attempt.client)
         attempt.head = flow.request.data.path, flow.request.headers.fields
         decision, plan = await self._judge(attempt)
-        await self.senders.charge(
-            attempt
-        )  # First, so that a job with no budget left uses none of a shared rate.
+        await self.senders.charge(attempt)  # First, so that a job with no budget left uses up no rate.
         if not self._settings.store:  # A shared one has counted them with the budgets.
             self._rates.spend(decision.limited_services)
         while True:

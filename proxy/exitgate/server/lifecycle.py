@@ -1,7 +1,7 @@
 """A gate's life, from its `start` record to its `stop` record."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -72,15 +72,9 @@ async def serving(
             await ending.enter_async_context(gate.senders.jobs.serving_run())
         await ending.enter_async_context(approver.listening())
         ending.push_async_callback(server.stop, grace=0)
-        ending.enter_context(every(reload.POLL_SECONDS, reloader.poll))
-        if reloader.ceiling:
-            ending.enter_context(every(reload.POLL_SECONDS, reloader.ceiling.poll))
-        # Apart from reloading, which may wait for a slow disk.
-        ending.enter_context(every(reload.POLL_SECONDS, Revocations(gate, approver.grants).check))
-        ending.enter_context(every(reload.POLL_SECONDS, gate.watch_jobs))
-        ending.enter_context(every(reload.POLL_SECONDS, gate.senders.tidy))
-        if not settings.pinned_ca:
-            ending.enter_context(every(reload.POLL_SECONDS, CaWatcher(settings.state, authority).poll))
+        # Each has a timer of its own, so that none waits for another's slow disk or store.
+        for step in _polls(settings, gate, reloader, approver, authority):
+            ending.enter_context(every(reload.POLL_SECONDS, step))
         if settings.store:
             await gate.watch_jobs()  # For the store's clock.
         for sock in sockets.proxy:
@@ -92,6 +86,20 @@ async def serving(
         if control:
             await ending.enter_async_context(control.listening(lambda: gate.snapshot))
         yield RunningGate(gate, server, reloader)
+
+
+def _polls(
+    settings: GateSettings,
+    gate: Gate,
+    reloader: Reloader,
+    approver: Approver,
+    authority: CertificateAuthority,
+) -> Iterator[Callable[[], Awaitable[None] | None]]:
+    yield from (reloader.poll, Revocations(gate, approver.grants).check, gate.watch_jobs, gate.senders.tidy)
+    if reloader.ceiling:
+        yield reloader.ceiling.poll
+    if not settings.pinned_ca:
+        yield CaWatcher(settings.state, authority).poll
 
 
 def _approver(settings: GateSettings, gate: Callable[[], Gate]) -> Approver:
