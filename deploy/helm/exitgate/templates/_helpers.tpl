@@ -17,13 +17,41 @@ app.kubernetes.io/component: gate
 {{- merge (dict "exitgate/gate" (include "exitgate.name" .)) .Values.shared.agentLabels | toJson -}}
 {{- end }}
 
+{{/* The other namespaces that agents are in, as a JSON list. */}}
+{{- define "exitgate.otherNamespaces" -}}
+{{- without (.Values.shared.agentNamespaces | default list) .Release.Namespace | uniq | toJson -}}
+{{- end }}
+
+{{/* Takes the chart, the pod's service account, and `own`, whose placement replaces that of every pod. */}}
 {{- define "exitgate.pod" -}}
+{{- $values := .chart.Values -}}
 automountServiceAccountToken: false
-imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+{{- with .account }}
+serviceAccountName: {{ quote . }}
+{{- end }}
+{{- range $key := list "nodeSelector" "tolerations" "affinity" "runtimeClassName" }}
+{{- with get $.own $key | default (get $values $key) }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+imagePullSecrets: {{ toJson $values.imagePullSecrets }}
 securityContext:
   seccompProfile: {type: RuntimeDefault}
 # Longer than the gate's drain.
 terminationGracePeriodSeconds: 40
+{{- end }}
+
+{{/* Takes the chart, and the labels that the agent's Job must have. */}}
+{{- define "exitgate.jobLabels" -}}
+{{- $values := .chart.Values -}}
+{{- merge .labels (include "exitgate.labels" .chart | fromYaml) ($values.agent.podLabels | default dict) ($values.podLabels | default dict) | toYaml -}}
+{{- end }}
+
+{{- define "exitgate.job" -}}
+backoffLimit: 0
+{{- if not (kindIs "invalid" .Values.agent.ttlSecondsAfterFinished) }}
+ttlSecondsAfterFinished: {{ int .Values.agent.ttlSecondsAfterFinished }}
+{{- end }}
 {{- end }}
 
 {{/* Takes a user's number. */}}
@@ -58,12 +86,14 @@ args:
   {{- if and $shared .Values.shared.trustNetwork }}
   - --trust-network
   {{- end }}
+  {{- include "exitgate.optionArgs" . | nindent 2 }}
   {{- range .Values.gate.args }}
   - {{ quote . }}
   {{- end }}
 env:
   - name: POD_IP
     valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  {{- include "exitgate.optionEnv" . | nindent 2 }}
   {{- range .Values.gate.env }}
   - {{ toJson . }}
   {{- end }}
@@ -71,6 +101,9 @@ ports:
   - {name: admin, containerPort: 9090}
   {{- if $shared }}
   - {name: proxy, containerPort: 8080}
+  {{- end }}
+  {{- if (.Values.control).tokenSecret }}
+  - {name: control, containerPort: 8081}
   {{- end }}
 startupProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 1, failureThreshold: 120}
 readinessProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 5, timeoutSeconds: 3}
@@ -83,15 +116,26 @@ volumeMounts:
   {{- if .Values.gate.secret }}
   - {name: secrets, mountPath: /run/secrets/exitgate, readOnly: true}
   {{- end }}
+  {{- if and $shared .Values.shared.reloadCa }}
+  - {name: keys, mountPath: /keys, readOnly: true}
+  {{- end }}
+  {{- include "exitgate.optionMounts" . | nindent 2 }}
+  {{- range .Values.gate.extraVolumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
 {{- end }}
 
 {{- define "exitgate.gateVolumes" -}}
 - name: policy
-  configMap: {name: {{ .Values.policyConfigMap | default (printf "%s-policy" (include "exitgate.name" .)) | quote }}}
+  configMap: {{ include "exitgate.policySource" . }}
 - {name: state, emptyDir: {}}
 - {name: gate-tmp, emptyDir: {}}
 {{- with .Values.gate.secret }}
 - {name: secrets, secret: {secretName: {{ quote . }}, defaultMode: 0444}}
+{{- end }}
+{{- include "exitgate.optionVolumes" . }}
+{{- range .Values.gate.extraVolumes }}
+- {{ toJson . }}
 {{- end }}
 {{- end }}
 
@@ -105,8 +149,16 @@ resources: {{ toJson .Values.agent.resources }}
 workingDir: /work
 volumeMounts:
   - {name: public, mountPath: /exitgate, readOnly: true}
-  - {name: work, mountPath: /work}
-  - {name: tmp, mountPath: /tmp}
+  {{- $paths := list }}
+  {{- range .Values.agent.extraVolumeMounts }}
+  {{- $paths = append $paths (clean .mountPath) }}
+  - {{ toJson . }}
+  {{- end }}
+  {{- range list "work" "tmp" }}
+  {{- if not (has (printf "/%s" .) $paths) }}
+  - {name: {{ . }}, mountPath: /{{ . }}}
+  {{- end }}
+  {{- end }}
 {{- end }}
 
 {{- define "exitgate.agentEnv" -}}
@@ -120,4 +172,7 @@ volumeMounts:
 {{- define "exitgate.agentVolumes" -}}
 - {name: work, emptyDir: {}}
 - {name: tmp, emptyDir: {}}
+{{- range .Values.agent.extraVolumes }}
+- {{ toJson . }}
+{{- end }}
 {{- end }}

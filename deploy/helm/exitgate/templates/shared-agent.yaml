@@ -4,13 +4,19 @@
 {{- fail "shared.ca holds a private key, and agents can read it. Give it ca.pem alone" }}
 {{- end }}
 {{- if .Values.shared.ca }}
+{{- range prepend (include "exitgate.otherNamespaces" . | fromJsonArray) "" }}
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}-ca
-  labels: {{- include "exitgate.labels" . | nindent 4 }}
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "exitgate.labels" $ | nindent 4 }}
 data:
-  ca.pem: {{ quote .Values.shared.ca }}
+  ca.pem: {{ quote $.Values.shared.ca }}
+{{- end }}
 {{- end }}
 {{- if and .Values.agent.enabled (or .Values.agent.client .Values.shared.trustNetwork) }}
 {{- $_ := required "the agent needs the CA: --set-file shared.ca=keys/ca.pem" .Values.shared.ca }}
@@ -31,13 +37,13 @@ metadata:
   name: {{ $name }}-agent
   labels: {{- include "exitgate.labels" . | nindent 4 }}
 spec:
-  backoffLimit: 0
+  {{- include "exitgate.job" . | nindent 2 }}
   template:
     metadata:
-      labels: {{- merge (include "exitgate.agentLabels" . | fromJson) (include "exitgate.labels" . | fromYaml) | toYaml | nindent 8 }}
+      labels: {{- include "exitgate.jobLabels" (dict "chart" . "labels" (include "exitgate.agentLabels" . | fromJson)) | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
-      {{- include "exitgate.pod" . | nindent 6 }}
+      {{- include "exitgate.pod" (dict "chart" . "account" .Values.agent.serviceAccountName "own" .Values.agent) | nindent 6 }}
       restartPolicy: Never
       initContainers:
         # The Job has one try, and is made at the same moment as the gate.

@@ -12,10 +12,10 @@ spec:
     rollingUpdate: {maxUnavailable: 0}
   template:
     metadata:
-      labels: {{- include "exitgate.gateLabels" . | nindent 8 }}
+      labels: {{- merge (include "exitgate.gateLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
-      {{- include "exitgate.pod" . | nindent 6 }}
+      {{- include "exitgate.pod" (dict "chart" . "account" .Values.serviceAccountName "own" dict) | nindent 6 }}
       # Or a Service named exitgate would set EXITGATE_* variables.
       enableServiceLinks: false
       topologySpreadConstraints:
@@ -35,7 +35,13 @@ spec:
             - |
               install -d -m 700 /var/lib/exitgate/state
               cd /keys
+              {{- if .Values.shared.reloadCa }}
+              install -m 600 placeholder.key seal.key /var/lib/exitgate/state
+              test -s ca.pem
+              ln -sf /keys/ca.pem /keys/ca.key /var/lib/exitgate/state
+              {{- else }}
               install -m 600 ca.pem ca.key placeholder.key seal.key /var/lib/exitgate/state
+              {{- end }}
           volumeMounts:
             - {name: keys, mountPath: /keys, readOnly: true}
             - {name: state, mountPath: /var/lib/exitgate}
@@ -53,6 +59,9 @@ metadata:
   name: {{ $name }}
   labels: {{- include "exitgate.gateLabels" . | nindent 4 }}
 spec:
+  {{- with .Values.shared.clusterIP }}
+  clusterIP: {{ quote . }}
+  {{- end }}
   selector: {{- include "exitgate.gateLabels" . | nindent 4 }}
   ports:
     - {name: proxy, port: 8080, targetPort: proxy}

@@ -8,13 +8,19 @@ metadata:
   name: {{ include "exitgate.name" . }}-agent
   labels: {{- include "exitgate.labels" . | nindent 4 }}
 spec:
-  backoffLimit: 0
+  {{- include "exitgate.job" . | nindent 2 }}
   template:
     metadata:
-      labels: {{- include "exitgate.labels" . | nindent 8 }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      labels: {{- include "exitgate.jobLabels" (dict "chart" . "labels" dict) | nindent 8 }}
+      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- if .Values.serviceAccountName }}
+      {{- /* Or these clouds' webhooks would mount the account's token in every container. */}}
+      {{- $_ := set $annotations "eks.amazonaws.com/skip-containers" "agent" }}
+      {{- $_ := set $annotations "azure.workload.identity/skip-containers" "agent" }}
+      {{- end }}
+      annotations: {{ toJson $annotations }}
     spec:
-      {{- include "exitgate.pod" . | nindent 6 }}
+      {{- include "exitgate.pod" (dict "chart" . "account" .Values.serviceAccountName "own" .Values.agent) | nindent 6 }}
       enableServiceLinks: false
       restartPolicy: Never
       initContainers:
@@ -36,6 +42,9 @@ spec:
             - {name: policy, mountPath: /etc/exitgate, readOnly: true}
             - {name: state, mountPath: /var/lib/exitgate}
             - {name: public, mountPath: /exitgate}
+            {{- range .Values.gate.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
         - restartPolicy: Always
           {{- include "exitgate.gate" . | nindent 10 }}
       containers:
