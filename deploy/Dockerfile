@@ -18,10 +18,10 @@ ARG PIP_NO_INDEX
 COPY . /source
 RUN python3 -m venv /opt/exitgate \
     && pip wheel --quiet --no-cache-dir --wheel-dir /wheels --constraint /source/constraints.txt \
-       '/source[anthropic,aws,openai,vault]'
+       '/source[anthropic,aws,openai,redis,vault]'
 
 FROM source AS gate-build
-RUN pip install --quiet --no-index --find-links /wheels 'exitgate[aws,vault]'
+RUN pip install --quiet --no-index --find-links /wheels 'exitgate[aws,redis,vault]'
 
 FROM source AS agent-build
 RUN pip install --quiet --no-index --find-links /wheels 'exitgate[anthropic,openai]' \

@@ -19,8 +19,8 @@ def helm(*arguments, values):
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 
 
-def render(values, release="demo"):
-    done = helm("template", release, CHART, "--kube-version", "1.29.0", values=values)
+def render(values, release="demo", chart=CHART):
+    done = helm("template", release, chart, "--kube-version", "1.29.0", values=values)
     assert done.returncode == 0, done.stderr
     return [each for each in yaml.safe_load_all(done.stdout) if each]
 

@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[2]
 WHEELS = ROOT / ".tools/wheels"
 BASE, GATE, AGENT = (f"exitgate-test-{name}" for name in ("base", "gate", "agent"))
 PROGRAMS = """
-    sh bash cat curl cut env git grep head id install ls mkdir mv nft rm sed sleep stty tail touch tr true wc
+    sh bash cat chown curl cut env git grep head id install ln ls mkdir mv nft rm sed sleep stty tail
+    touch tr true wc
 """.split()  # noqa: SIM905
 
 
@@ -98,6 +99,17 @@ def _entry(archive, name, kind, **settings):
     entry = tarfile.TarInfo(name).replace(**settings)
     entry.type = kind
     archive.addfile(entry)
+
+
+def add_to_base(tag, programs, context):
+    """An image with more of this machine's programs, in /usr/bin, and their libraries."""
+    linked = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
+    for directory, files in (("bin", programs), ("lib", set(re.findall(r"=> (/\S+)", linked)))):
+        (context / directory).mkdir(parents=True)
+        for file in files:
+            shutil.copy(file, context / directory)
+    (context / "Dockerfile").write_text(f"FROM {BASE}\nCOPY bin /usr/bin\nCOPY lib /usr/lib\n")
+    docker("build", "--network=none", "-t", tag, context)
 
 
 def copy_of_checkout(directory):

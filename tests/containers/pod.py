@@ -14,14 +14,19 @@ def expand(text, variables):
     return re.sub(r"\$\$|\$\((.*?)\)", lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text)
 
 
-def project(directory, files, mode):
-    """As the kubelet lays out a ConfigMap or a Secret: links into a directory that it can swap."""
-    (data := directory / "..2030_01_01").mkdir()
-    (directory / "..data").symlink_to(data.name)
-    for name, content in files.items():
-        (data / name).write_bytes(os.fsencode(content))
-        (data / name).chmod(mode)
-        (directory / name).symlink_to(f"..data/{name}")
+def project(directory, files, source):
+    """As the kubelet lays out a ConfigMap or a Secret: links into a directory that a second call swaps."""
+    data = directory / f"..{os.urandom(4).hex()}"
+    paths = {item["key"]: item["path"] for item in source.get("items", ())} or {key: key for key in files}
+    for key, path in paths.items():
+        (data / path).parent.mkdir(parents=True, exist_ok=True)
+        (data / path).write_bytes(os.fsencode(files[key]))
+        (data / path).chmod(source.get("defaultMode", 0o644))
+    (directory / "..new").symlink_to(data.name)
+    (directory / "..new").replace(directory / "..data")
+    for entry in data.iterdir():
+        if not (directory / entry.name).is_symlink():
+            (directory / entry.name).symlink_to(f"..data/{entry.name}")
 
 
 class Pod:
@@ -39,7 +44,7 @@ class Pod:
             path.chmod(0o777)
             if source := volume.get("configMap") or volume.get("secret"):
                 name = source.get("name") or source["secretName"]
-                project(path, files[name], source.get("defaultMode", 0o644))
+                project(path, files[name], source)
         for container in spec.get("initContainers", ()):
             if container.get("restartPolicy") == "Always":
                 self.start(container)

@@ -1,53 +1,18 @@
 """deploy/compose as it is shipped, with the test's images, policy and network."""
 
-import json
-import os
-import shutil
-import subprocess
-
 import pytest
 
 from demo.agent import REPORT
+from tests.containers.compose import example
 from tests.containers.engine import AGENT, GATE, ROOT, docker, inspect
-from tests.containers.world import AGENT_COMMAND, BASE_URL, SECRETS, assert_demo_worked
+from tests.containers.world import AGENT_COMMAND, SECRETS, assert_demo_worked
 from tests.support.gate import eventually
 
 
 @pytest.fixture
 def compose(world, tmp_path):
-    program = (
-        ["docker", "compose"]
-        if docker("compose", "version", check=False).returncode == 0
-        else ["docker-compose"]
-    )
-    if not shutil.which(program[0]):
-        pytest.skip("Compose is not installed")
-    project = shutil.copytree(ROOT / "deploy/compose", tmp_path / "compose")
-    for name, text in world.policy_files.items():
-        (project / "policy" / name).write_text(text)
-    (project / "secrets.env").write_text("".join(f"{name}='{value}'\n" for name, value in SECRETS.items()))
-    services = {name: {"image": GATE} for name in ("gate", "settings", "relay")}
-    services["gate"]["dns"] = world.address
-    services["agent"] = {"image": AGENT, "environment": [BASE_URL]}
-    network = {"default": {"name": world.network, "external": True}}
-    (project / "compose.override.yaml").write_text(json.dumps({"services": services, "networks": network}))
-
-    # A user's own settings may be needed to find their engine and their Compose.
-    env = dict(os.environ)
-    if env.get("OWN_NAMESPACES") and program == ["docker-compose"]:
-        proxies = {f"{kind}Proxy": "http://u:pw-1@p.test" for kind in ("all", "ftp", "http", "https")}
-        (tmp_path / "config.json").write_text(json.dumps({"proxies": {"default": proxies}}))
-        env["DOCKER_CONFIG"] = str(tmp_path)
-
-    def compose(*arguments):
-        command = [*program, "--project-name", world.network, *arguments]
-        done = subprocess.run(command, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-        assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
-        return done.stdout
-
-    compose.project = project
-    yield compose
-    compose("down", "--volumes", "--timeout", "5")
+    with example("compose", world, tmp_path, {"gate": {"image": GATE, "dns": world.address}}) as compose:
+        yield compose
 
 
 def test_the_demo_runs_and_nothing_gets_round_the_gate(compose, world):

@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import trustme
+
 from demo.agent import REPORT
 from tests.containers.chart import pod_of, render
-from tests.containers.engine import AGENT, GATE, ROOT, docker
-from tests.containers.pod import Pod
+from tests.containers.engine import AGENT, BASE, GATE, ROOT, docker
+from tests.containers.pod import Pod, project
 from tests.containers.world import AGENT_COMMAND, BASE_URL, SECRETS, assert_demo_worked
 
 EXITGATE = Path(sys.executable).with_name("exitgate")
@@ -113,3 +115,36 @@ def test_the_replicas_of_a_shared_gate_have_one_ca_and_the_same_placeholders(wor
         (log := tmp_path / f"{number}.jsonl").write_text(docker("logs", replica.running["gate"]) + "\n")
         proof = subprocess.check_output([EXITGATE, "audit", "verify", "--key", keys / "seal.pub", log])
         assert b"1 chain (1 stopped)" in proof
+
+
+def test_a_replica_serves_control_over_tls_and_sees_its_secrets_ca(world, tmp_path):
+    subprocess.run([EXITGATE, "doctor", "--state", tmp_path / "keys"], capture_output=True)
+    keys = {path.name: path.read_bytes() for path in (tmp_path / "keys").glob("*.[kp]e[ym]")}
+    ca = trustme.CA()
+    ca.cert_pem.write_to_path(tmp_path / "control.pem")
+    leaf = ca.issue_cert("control.test")
+    values = {
+        "mode": "shared",
+        "gate": {"image": GATE},
+        "policy": "version: 1\ninclude: [teams/a.yaml]",
+        "policyFiles": {"teams/a.yaml": "version: 1\nclients: {fixer: {services: [], jobs: {max_ttl: 1h}}}"},
+        "control": {"tokenSecret": "control", "tlsSecret": "tls", "from": [{"podSelector": {}}]},
+        "shared": {"minReplicas": 1, "maxReplicas": 1, "reloadCa": True},
+    }
+    objects = render(values)
+    tls = {"tls.crt": leaf.cert_chain_pems[0].bytes(), "tls.key": leaf.private_key_pem.bytes()}
+    files = {**config_maps(objects), "exitgate-keys": keys, "control": {"token": TOKEN}, "tls": tls}
+    spec = pod_of(objects, "Deployment")["spec"]
+    pod = Pod(world, tmp_path / "pod", spec, files)
+    pod.start(spec["containers"][0])
+
+    caller = ["run", "--rm", "--network", world.network, "-v", f"{tmp_path}/control.pem:/ca.pem:ro", BASE]
+    caller += ["curl", "-fsS", "--cacert", "/ca.pem", "--resolve", f"control.test:8081:{pod.address}"]
+    caller += ["-H", f"Authorization: Bearer {TOKEN}", "https://control.test:8081/v1/jobs"]
+    job = json.loads(docker(*caller, "-d", '{"client": "fixer"}'))
+    assert job["id"] in docker("exec", pod.running["gate"], "exitgate", "jobs", "list")
+
+    both = keys["ca.pem"] + ca.cert_pem.bytes()
+    project(tmp_path / "pod/keys", keys | {"ca.pem": both}, {})
+    seen = docker("exec", pod.running["gate"], "cat", "/var/lib/exitgate/state/ca.pem")
+    assert seen == both.decode().strip()
