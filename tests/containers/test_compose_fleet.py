@@ -12,7 +12,7 @@ from tests.support.gate import eventually
 SERVERS = "exitgate-test-servers"
 NGINX = ROOT / ".tools/nginx/usr"
 WHOAMI = 'curl -sS -H "Authorization: Bearer $SHOP_TOKEN" https://api.shop.test/v1/whoami'
-CARELESS = '  careless: {hosts: ["store:6379"], private: [172.16.0.0/12, 192.168.0.0/16], allow: all}\n'
+CARELESS = '  store: {hosts: ["http://store:6379"], private: [172.16.0.0/12, 192.168.0.0/16], allow: all}\n'
 
 
 @pytest.fixture
