@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from exitgate.errors import UserError
 from exitgate.jobs.manager import JobManager, NewJob, parse_job_ca, parse_job_proxy, spell_time
-from exitgate.jobs.store.opening import open_store
+from exitgate.jobs.store.opening import open_shared_store, open_store
 from exitgate.network.trust import ensure_ca
 from exitgate.policy.agent import find_profile
 from exitgate.policy.fingerprint import Fingerprint, fingerprint
@@ -84,6 +84,7 @@ class Jobs:
         self._directory = expand(Path(state or default_directory())).absolute()
         self._lock = threading.Lock()
         self._opened: JobManager | None = None
+        self._key_checked = False
 
     def start(
         self,
@@ -101,6 +102,7 @@ class Jobs:
             raise UserError("Starting a job takes a policy.")
         url = options.parsed("--proxy", proxy, parse_job_proxy)
         job, policy = JobSpec.of(params, ttl, labels, secrets), self._policy.current()
+        self._check_key()
         ca_path = self._own_ca if ca is None else options.parsed("--ca", os.fspath(ca), parse_job_ca)
         new = self._manager.start(
             policy, client, params=job.params, ttl=job.ttl, labels=job.labels, secrets=job.secrets
@@ -109,18 +111,27 @@ class Jobs:
 
     def list(self) -> list[JobStatus]:
         """The live jobs, the oldest first."""
+        self._check_key()
         jobs = self._manager.jobs() if self._has_store() else []
         policy = self._policy_if_sound() if jobs else None
         return [JobStatus(**self._manager.describe(policy, job)) for job in jobs]
 
     def get(self, job_id: str) -> JobStatus | None:
         """None if no such job lives."""
+        self._check_key()
         job = self._manager.job(job_id) if self._has_store() else None
         return JobStatus(**self._manager.describe(self._policy_if_sound(), job)) if job else None
 
     def revoke(self, job_id: str) -> bool:
         """False if no such job lives."""
         return self._has_store() and self._manager.revoke(job_id)
+
+    def _check_key(self) -> None:
+        """Not for a revocation, which works with any key."""
+        if self._shared and not self._key_checked:
+            with closing(open_shared_store(self._shared)) as store:
+                store.check_key(State(self._directory))
+            self._key_checked = True
 
     def _has_store(self) -> bool:
         return bool(self._shared) or State(self._directory).store_path.exists()

@@ -1,11 +1,15 @@
 """Held requests and timed approvals, with real gates on a real store."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +18,7 @@ from exitgate.gate import shared_approving
 from exitgate.jobs.shared_approvals import AnswererStore
 from exitgate.jobs.store import StoreUnavailable
 from exitgate.jobs.store.opening import open_shared_store
+from exitgate.network.store_address import parse_store
 from tests.approvals import test_held
 from tests.approvals.test_held import RULES, URL, Person
 from tests.support.control import ControlledGate
@@ -172,6 +177,48 @@ def test_a_timed_approval_holds_everywhere_and_its_end_ends_streams(served, pers
     assert person.sees()["url"] == url
 
 
+@pytest.mark.parametrize("skew", [-7200, 7200])
+def test_a_timed_approval_goes_by_the_servers_clock(replica, store, monkeypatch, skew):
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + skew)
+    grant(replica("a"), "10m")
+    assert replica("b").gate.curl("-X", "POST", URL).status == 200
+    [key] = store.client().keys(f"{KEYS}grant:*")
+    assert 500 < store.client().ttl(key) <= 600
+
+
+def test_a_request_that_is_judged_again_counts_once_in_each_rate(person, origin):
+    def follow(rate, name):
+        count = len(person.gate.records("policy"))
+        write_policy(person.gate.directory, {name: origin.service("api.test", **RULES, rate=rate)})
+        person.gate.wait_for("policy", count + 1)
+
+    for before, after in ["aa", "bc"]:
+        follow("2/hour", before)
+        reply = person.send("-d", "1", URL)
+        held = person.sees()
+        follow("1/hour", after)
+        assert person.types("approve", held["id"]).exit_code == 0
+        assert (reply().status, person.gate.curl(URL).status) == (200, 429)
+
+
+def test_standard_error_gets_no_query_value(served):
+    served.send("-d", "1", f"{URL}?q=private-value")
+    eventually(lambda: "waiting for a person" in served.gate.stderr)
+    assert "private-value" not in served.gate.stderr
+
+
+def test_the_manuals_user_can_hold_answer_and_grant(replica, store, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
+    store.client().execute_command("ACL", "SETUSER", *re.search(r"user (gate .*)", manual)[1].split())
+    (password := tmp_path / "password").write_text("PASSWORD")
+    url = store.url.replace("//", "//gate@")
+    gate = replica("a", lambda policy: InProcessGate(policy, store=parse_store(url, password, None))).gate
+    with closing(Person(gate, "--store", url, "--store-password-file", str(password))) as person:
+        grant(person)
+    assert gate.curl("-X", "POST", URL).status == 200
+    assert store.client().execute_command("ACL", "LOG") == []
+
+
 def test_a_timed_approval_is_for_one_job(replica, store):
     clients = {"fixer": {"services": ["api"], "jobs": {"max_ttl": "1h"}}}
     a, b = (
@@ -281,8 +328,8 @@ def test_the_command_needs_the_gates_key(person, store, keep):
     person.send("-d", "1", URL)
     held, replicas = person.sees(), answerer(person, store, keep)
     person.gate.state.placeholder_key_path.write_bytes(os.urandom(32))
-    assert "cannot be opened" in person.types("list").stderr
-    assert person.types("approve", held["id"]).exit_code == 1
+    for command in (["list"], ["approve", held["id"]]):
+        assert "needs the gates' placeholder.key" in person.types(*command).stderr
     shutil.move(person.gate.state.placeholder_key_path, person.gate.directory)
     assert "needs the gates' placeholder.key" in person.types("list").stderr
     store.close()

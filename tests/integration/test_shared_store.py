@@ -2,7 +2,9 @@
 
 import json
 import re
+import socket
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -11,7 +13,8 @@ import pytest
 import trustme
 
 import exitgate
-from exitgate.jobs.store import Charge
+from exitgate.errors import UserError
+from exitgate.jobs.store import Charge, StoreUnavailable
 from exitgate.jobs.store.redis import PREFIX, RedisStore
 from exitgate.network.store_address import parse_store
 from exitgate.server import reload
@@ -166,6 +169,81 @@ def test_it_warns_of_settings_that_could_lose_a_revocation_and_metrics_show_its_
     eventually(lambda: "exitgate_store_up 0.0" in gate.admin("/metrics").text)
     assert "exitgate_store_failures_total 0.0" not in gate.admin("/metrics").text
     assert gate.admin("/readyz").status == 200
+
+
+def test_jobs_needs_the_gates_key_except_to_revoke(gate, server, tmp_path, capsys):
+    job, state = gate.jobs.start(**JOB), tmp_path / "other-state"
+    jobs = exitgate.Jobs(gate.policy_file, state=state, store=server.url)
+    for _ in ("with no key", "with another"):
+        for call in (jobs.list, lambda: jobs.get(job.id), lambda: jobs.start("fixer")):
+            with pytest.raises(UserError, match=r"gates' placeholder\.key"):
+                call()
+        assert jobs.revoke(gate.jobs.start(**JOB).id)
+    assert exitgate.Jobs(state=state, store=server.url + "/1").list() == []
+    assert "no gate has used" in capsys.readouterr().err
+
+
+def test_junk_lets_nothing_through_and_hides_no_other_job(gate, server, origin):
+    sound, *broken = (gate.jobs.start(**JOB) for _ in range(3))
+    client = server.client()
+    client.set(f"{PREFIX}job:{broken[0].id}", "junk")
+    client.hset(f"{PREFIX}job:{broken[1].id}", "expires", "junk")
+    client.set(f"{PREFIX}mark", bytes(1 << 20))
+    client.set(f"{PREFIX}rate/rated", "junk")
+    assert [job.id for job in gate.jobs.manager.jobs()] == [sound.id]
+    assert all("407" in gate.curl(*job.login, URL).stderr for job in broken)
+    assert gate.curl(*AS_PLAIN, "http://rated.test/").reason == "store_unavailable"
+    assert gate.curl(*sound.login, URL).status == 200
+    client.flushall()
+    eventually(lambda: "407" in gate.curl(*sound.login, URL).stderr)
+
+
+def test_a_slow_name_is_given_up_and_its_last_answer_serves(keep, server, monkeypatch):
+    answers, real = threading.Semaphore(0), socket.getaddrinfo
+
+    def slow(name, *more, **keywords):
+        assert name != b"store.test" or answers.acquire(timeout=30)
+        return real("127.0.0.1", *more, **keywords)
+
+    monkeypatch.setattr(socket, "getaddrinfo", slow)
+    store = keep(RedisStore(parse_store(f"redis://store.test:{server.port}", None, None)))
+    with pytest.raises(StoreUnavailable, match="not looked up"):
+        store.sweep()
+    answers.release()
+    mark = store.sweep()
+    store.close()
+    assert store.sweep() == mark
+    answers.release()
+
+
+def test_a_gate_starts_and_stops_while_its_stores_name_never_resolves(tmp_path):
+    script = """import socket, sys, threading, exitgate
+real = socket.getaddrinfo
+socket.getaddrinfo = lambda name, *more, **keywords: (
+    threading.Event().wait() if "store.test" in str(name) else real(name, *more, **keywords)
+)
+with exitgate.serve({"version": 1, "services": {}}, state=sys.argv[1], store="redis://store.test"):
+    pass"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "state"], check=True, timeout=20)
+
+
+def test_no_error_quotes_the_password(keep, tmp_path):
+    server = keep(RedisServer(tmp_path / "redis", "--rename-command", "AUTH", ""))
+    (tmp_path / "password").write_text("made-up-password")
+    for file in (tmp_path / "password", tmp_path / "made-up-password"):
+        with pytest.raises(StoreUnavailable) as raised:
+            keep(RedisStore(parse_store(server.url, file, None))).sweep()
+        assert "made-up" not in str(raised.value)
+    with pytest.raises(UserError, match="names a user"):
+        parse_store("redis://gate@store.test", None, None)
+
+
+def test_a_run_says_that_it_does_not_use_the_store(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("EXITGATE_STORE", server.url)
+    (work := tmp_path / "work").mkdir()
+    command = [EXITGATE, "run", "--state", tmp_path / "state", "--", "env"]
+    done = subprocess.run(command, cwd=work, capture_output=True, text=True)
+    assert "does not use EXITGATE_STORE" in done.stderr and "EXITGATE_STORE" not in done.stdout
 
 
 def test_a_sound_server_gets_no_warning(keep, server):

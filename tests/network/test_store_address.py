@@ -18,8 +18,8 @@ from exitgate.reasons import Refusal
         ("redis://[::1]/", "redis://[::1]:6379/0"),
     ],
 )
-def test_a_url_is_read(url, meaning):
-    assert str(parse_store(url, None, None)) == meaning
+def test_a_url_is_read(tmp_path, url, meaning):
+    assert str(parse_store(url, tmp_path / "password", None)) == meaning
 
 
 @pytest.mark.parametrize(

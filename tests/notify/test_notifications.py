@@ -192,6 +192,15 @@ def test_retries_keep_the_id_and_follow_no_redirect(notify, receiver, statuses, 
     assert said.count("cannot deliver") == 1 and "made-up" not in said
 
 
+@pytest.mark.parametrize(("given", "waited"), [("7", 7), ("999999", 60), ("Fri, 01 Jan", 0), ("-7", 0)])
+def test_retry_after_counts_for_up_to_a_minute(notify, receiver, monkeypatch, given, waited):
+    waits, statuses, sleep = [], iter([429, 204]), asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
+    receiver.default = lambda handler: handler.reply(status=next(statuses), fields={"Retry-After": given})
+    assert notify(url_of(receiver))["sent"] == 1
+    assert round(max(waits)) == waited
+
+
 @pytest.mark.parametrize("pause", [0.05, 60], ids=["after a pause", "at the stop"])
 def test_a_flood_is_folded_and_buries_nobody(notify, receiver, monkeypatch, pause):
     monkeypatch.setattr(notifier, "FOLD_SECONDS", pause)

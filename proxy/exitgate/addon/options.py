@@ -11,6 +11,7 @@ from exitgate import api
 from exitgate.errors import UserError
 from exitgate.gate.settings import GateSettings, require_clients
 from exitgate.network.listen import format_address
+from exitgate.server.options import warn_of_unused_store
 
 _OWN: dict[str, tuple[object, object, str]] = {
     "policy": (str, "", "The policy file."),
@@ -52,6 +53,7 @@ def open_settings() -> GateSettings:
     options = ctx.options
     options.update_known(**_SAFE, listen_host=options.listen_host or "127.0.0.1")
     check_safety()
+    warn_of_unused_store("the addon")
     if not options.exitgate_policy:
         raise UserError("Name a policy, with --set exitgate_policy=FILE.")
     policy = api.load_policy(options.exitgate_policy, within=options.exitgate_within or None)

@@ -14,7 +14,6 @@ from exitgate.approvals.queue import Answer, HeldRequest, user_name
 from exitgate.approvals.view import parse_duration, spell_duration
 from exitgate.cli import options
 from exitgate.cli.output import print_result, say
-from exitgate.errors import UserError
 from exitgate.terminal import escape_terminal
 
 if TYPE_CHECKING:
@@ -110,15 +109,10 @@ def _replicas(state_dir: Path, store: dict[str, Any]) -> "AnswererStore | None":
 
     address = parse_store(store["store"], store["store_password_file"], store["store_ca"])
     assert address
-    state = State(state_dir)
-    try:
-        state.placeholder_key_path.stat()  # A new key would open nothing.
-    except OSError as error:
-        cause = escape_terminal(f"{state_dir}: {error.strerror}")
-        raise UserError(f"--store needs the gates' placeholder.key in {cause}. See --state.") from None
     shared = open_shared_store(address)
     click.get_current_context().call_on_close(shared.close)
-    return AnswererStore(shared, state.placeholder_key())
+    shared.check_key(State(state_dir))
+    return AnswererStore(shared, State.open(state_dir).placeholder_key())
 
 
 def _not_waiting(request_id: str) -> NoReturn:

@@ -97,7 +97,7 @@ def _warn_if_broken(policy_file: Path | None) -> None:
 
 
 def _where(state_dir: Path, store: dict[str, Any]) -> str:
-    return escape_terminal(store["store"] or str(state_dir))
+    return "the store" if store["store"] else escape_terminal(str(state_dir))
 
 
 def _no_such_job(where: str) -> NoReturn:

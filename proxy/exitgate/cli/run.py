@@ -16,7 +16,7 @@ from exitgate.limits import Limits
 from exitgate.network.upstream_proxy import UpstreamProxy
 from exitgate.policy.sandbox import PublishedPort, is_pattern
 from exitgate.sandbox.spec import GRACE_SECONDS, JobSpec, RunSpec, SandboxSpec
-from exitgate.server.options import wait_seconds
+from exitgate.server.options import wait_seconds, warn_of_unused_store
 from exitgate.terminal import escape_terminal
 
 
@@ -175,6 +175,7 @@ def run(
     from exitgate.sandbox.launch import launch
     from exitgate.starter.project import with_project_policy
 
+    warn_of_unused_store("`exitgate run`")
     spec = with_project_policy(spec)
     tally, hints = Tally(), AllowHints(spec)
     result = launch(spec, observers=[tally.add, hints.add])

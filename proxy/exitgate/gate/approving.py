@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 from exitgate.approvals import view
 from exitgate.approvals.client import directory_in
@@ -141,7 +142,9 @@ class Approver:
         self._grant_keys[held.id] = key
         try:
             if not self._approvals.attended:
-                warn(f"waiting for a person: {view.headline(held)}; see `exitgate approvals show {held.id}`")
+                # Standard error is often kept as a log, and like the audit log it gets no query value.
+                headline = view.headline(replace(held, url=held.url.partition("?")[0]))
+                warn(f"waiting for a person: {headline}; see `exitgate approvals show {held.id}`")
             with suppress(TimeoutError):
                 await asyncio.wait_for(settled.wait(), self._timeout)
         finally:

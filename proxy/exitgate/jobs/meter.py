@@ -29,12 +29,16 @@ class Meter:
         self._store = store
         self._covered: dict[Unit, int] = {"requests": 0, "upload": 0}
         self._paid: dict[_Account, int] = {}
+        self._rated: set[str] = set()
+        """The services whose rates have counted it. Under a new policy it may come under others."""
         self._sent = 0
         """The furthest that the body has got. A retry starts again, and may not get as far."""
 
     async def admit(self, declared: int, rated: Sequence[Service]) -> None:
         """For the request itself, and the bytes that it says its body has. A rate is never given back."""
-        await self._pay({"requests": 1, "upload": declared}, () if self._covered["requests"] else rated)
+        uncounted = [service for service in rated if service.name not in self._rated]
+        await self._pay({"requests": 1, "upload": declared}, uncounted)
+        self._rated.update(service.name for service in uncounted)
 
     async def cover(self, upload: int) -> None:
         """Before the body, with its next piece, reaches this many bytes."""

@@ -45,6 +45,8 @@ def parse_store(url: str | None, password_file: Path | None, ca_file: Path | Non
         ) from None
     if ":" in user:
         raise UserError("Other users can read a command line. Move the password to --store-password-file.")
+    if user and not password_file:
+        raise UserError("--store names a user, whose password must be in --store-password-file.")
     tls = scheme.lower() == "rediss"
     if ca_file and not tls:
         raise UserError("--store-ca is for TLS. Write rediss:// in --store.")

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import socket
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -13,6 +14,10 @@ HOSTS_FILE = Path("/etc/hosts")
 
 
 async def lookup(name: str) -> list[str]:
+    return await asyncio.wrap_future(start_lookup(lambda: spelling(name)))
+
+
+def start_lookup(name: Callable[[], str]) -> Future[list[str]]:
     """`getaddrinfo` on a daemon thread: a pool's threads would hold up exit while a name server is silent."""
     answer: Future[list[str]] = Future()
     answer.set_running_or_notify_cancel()
@@ -20,12 +25,12 @@ async def lookup(name: str) -> list[str]:
         threading.Thread(target=_ask, args=(name, answer), daemon=True).start()
     except RuntimeError:
         raise OSError(errno.EAGAIN, "no thread could be started") from None
-    return await asyncio.wrap_future(answer)
+    return answer
 
 
-def _ask(name: str, answer: Future[list[str]]) -> None:
+def _ask(name: Callable[[], str], answer: Future[list[str]]) -> None:
     try:
-        found = socket.getaddrinfo(spelling(name).encode(), None, type=socket.SOCK_STREAM)
+        found = socket.getaddrinfo(name().encode(), None, type=socket.SOCK_STREAM)
         answer.set_result([str(entry[4][0]) for entry in found])
     except Exception as error:
         answer.set_exception(error)

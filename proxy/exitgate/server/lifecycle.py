@@ -83,10 +83,9 @@ async def serving(
             ending.enter_context(every(reload.POLL_SECONDS, CaWatcher(settings.state, authority).poll))
         if settings.store:
             await gate.watch_jobs()  # For the store's clock.
-        for sock in sockets.proxy:
-            await server.listen(sock, captured=False)
-        for sock in sockets.captured:
-            await server.listen(sock, captured=True)
+            await gate.senders.tidy()  # So that commands can tell at once whether they have its key.
+        for sock in (*sockets.proxy, *sockets.captured):
+            await server.listen(sock, captured=sock in sockets.captured)
         if admin and sockets.admin:
             await ending.enter_async_context(admin.listening(sockets.admin))
         if control:

@@ -1,6 +1,7 @@
 """The settings of `serve` and `run` that both the command line and the Python API take, and their checks."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -13,6 +14,7 @@ from exitgate.limits import LARGE_BODY_BYTES, Limits
 from exitgate.network.store_address import StoreAddress, parse_store
 from exitgate.network.upstream_proxy import UpstreamProxy, parse_upstream_proxy
 from exitgate.policy.quantities import parse_size
+from exitgate.terminal import warn
 
 if TYPE_CHECKING:
     from exitgate.network.webhook import Webhook
@@ -53,6 +55,15 @@ def store_address(
 ) -> StoreAddress | None:
     files = (Path(file).expanduser().absolute() if file else None for file in (password_file, ca))
     return parse_store(None if url is None else str(url), *files)
+
+
+def warn_of_unused_store(who: str) -> None:
+    """For gates that take no --store. `jobs` and `approvals` obey the variable, and would not find theirs."""
+    if os.environ.get("EXITGATE_STORE"):
+        warn(
+            f"warning: {who} does not use EXITGATE_STORE. Its jobs, budgets, rates and held requests are "
+            "its own: unset the variable for `exitgate jobs` and `exitgate approvals` to find them."
+        )
 
 
 def webhook(

@@ -6,24 +6,22 @@ Each call is one script or command, so it is atomic and takes one round trip. No
 import hmac
 import json
 import os
-import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
-from exitgate.credentials import sources
-from exitgate.errors import StartError
+from exitgate.errors import UserError
 from exitgate.jobs.store import Charge, StoredJob, StoreUnavailable
+from exitgate.jobs.store.connections import open_pool
 from exitgate.network.store_address import StoreAddress
+from exitgate.state import State
+from exitgate.terminal import escape_terminal, warn
 
 PREFIX = "exitgate:1:"
 """With the version of the format."""
-_WAIT_SECONDS = 1
 _AT_ONCE = 500
 
 _BEGIN = f"""
@@ -48,7 +46,14 @@ return redis.call('DEL', prefix .. 'job:' .. ARGV[1])
 _SWEEP = """
 redis.call('SET', mark, ARGV[1], 'NX')
 redis.call('ZREMRANGEBYSCORE', index, '-inf', string.format('%.6f', now))
-return {redis.call('GET', mark), clock[1], clock[2]}
+return {redis.call('GETRANGE', mark, 0, 63), clock[1], clock[2]}
+"""
+# Each gate names its key by a fingerprint, once a minute.
+_KEYS_IN_USE = """
+local keys = prefix .. 'keys'
+if ARGV[1] then redis.call('ZADD', keys, clock[1], ARGV[1]) end
+redis.call('ZREMRANGEBYSCORE', keys, '-inf', clock[1] - 150)
+return redis.call('ZRANGE', keys, 0, 99)
 """
 _SPEND = """
 local function spent(key) return tonumber(redis.call('GET', key) or 0) end
@@ -90,47 +95,13 @@ return refused
 """
 
 
-class _PasswordFile(redis.CredentialProvider):
-    """It is read for each new connection, so that it can be rotated."""
-
-    def __init__(self, address: StoreAddress) -> None:
-        self._address = address
-
-    def get_credentials(self) -> tuple[str, str]:
-        file = self._address.password_file
-        assert file
-        try:
-            password = sources.trim(sources.read_file(file))
-            sources.check_line(password)
-            if not password:
-                raise sources.SourceError("is empty")
-        except sources.SourceError as problem:
-            raise StoreUnavailable(f"--store-password-file {file} {problem}") from None
-        return self._address.user or "default", password.decode()
-
-
 class RedisStore:
     def __init__(self, address: StoreAddress) -> None:
         """Raises StartError if a file that it needs is unusable."""
         self._address = address
         self._offset = 0.0
         """How far the server's clock is ahead of ours."""
-        password = _PasswordFile(address) if address.password_file else None
-        if password:
-            password.get_credentials()
-        self._server = redis.Redis(
-            address.host,
-            address.port,
-            address.database,
-            credential_provider=password,
-            ssl=address.tls,
-            ssl_ca_certs=_ca_file(address),
-            ssl_check_hostname=True,
-            socket_timeout=_WAIT_SECONDS,
-            socket_connect_timeout=_WAIT_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-            protocol=2,
-        )
+        self._server = redis.Redis.from_pool(open_pool(address))
         self._scripts: dict[str, Any] = {}
 
     @contextmanager
@@ -139,7 +110,8 @@ class RedisStore:
         try:
             yield self._server
         except (redis.RedisError, OSError, ValueError, TypeError) as error:
-            raise StoreUnavailable(f"cannot use the store {self._address}: {str(error)[:200]}") from None
+            cause = str(error).partition(", with args")[0]  # A server without AUTH quotes the password.
+            raise StoreUnavailable(f"cannot use the store {self._address}: {cause[:200]}") from None
 
     def run(self, script: str, *arguments: object) -> Any:
         """Within `connection`. The script has `prefix`, `now` and `forget_at`."""
@@ -173,9 +145,7 @@ class RedisStore:
             calls = server.pipeline(transaction=False)
             for job_id in ids:
                 calls.hmget(f"{PREFIX}job:{job_id}", "expires", "facts", "secrets")
-            # Whatever else has been written under such a name is no job.
-            found = zip(ids, calls.execute(), strict=True)
-            return [StoredJob(job_id, float(row[0]), *row[1:]) for job_id, row in found if all(row)]
+            return list(filter(None, map(_stored_job, ids, calls.execute(raise_on_error=False))))
 
     def job_ids(self) -> set[str]:
         with self.connection():
@@ -198,10 +168,9 @@ class RedisStore:
             return [int(amount or 0) for amount in server.mget([PREFIX + counter for counter in counters])]
 
     def warnings(self, key: bytes) -> list[str]:
-        fingerprint = hmac.digest(key, b"exitgate store key 1", "sha256")[:8].hex().encode()
         facts: dict[str, Any] = {}
         with self.connection() as server:
-            other_key = server.getset(f"{PREFIX}key", fingerprint) not in (None, fingerprint)
+            other_key = len(self.run(_KEYS_IN_USE, _fingerprint(key))) > 1
             with suppress(redis.ResponseError):  # Hosted servers often withhold these.
                 facts |= server.info()
                 facts |= server.config_get("appendfsync")
@@ -214,19 +183,37 @@ class RedisStore:
         if facts.get("maxmemory") and facts.get("maxmemory_policy") != "noeviction":
             found.append("may drop a budget's count to make room: it needs `maxmemory-policy noeviction`")
         if other_key:
-            found.append("was last used with another placeholder.key: replicas must all have the same one")
+            found.append("has gates with another placeholder.key: replicas must all have the same one")
         return [f"the store {self._address} {text}." for text in found]
+
+    def check_key(self, state: State) -> None:
+        """For commands. Under a key that no gate has, they would make useless tokens and list nothing."""
+        key = state.read(state.placeholder_key_path)
+        with self.connection():
+            in_use = self.run(_KEYS_IN_USE)
+        if not in_use:
+            warn(f"warning: no gate has used the store {self._address} in the last two minutes.")
+        elif key is None or _fingerprint(key) not in in_use:
+            where = escape_terminal(str(state.directory))
+            raise UserError(
+                f"--store needs the gates' placeholder.key, which is not in {where}. See --state."
+            )
 
     def close(self) -> None:
         self._server.close()
 
 
-def _ca_file(address: StoreAddress) -> str | None:
-    if address.ca_file is None:
-        return None
+def _fingerprint(key: bytes) -> bytes:
+    return hmac.digest(key, b"exitgate store key 1", "sha256")[:8].hex().encode()
+
+
+def _stored_job(job_id: str, row: Any) -> StoredJob | None:
+    """Whatever else has been written under a job's name is no job."""
+    if isinstance(row, Exception):
+        if "WRONGTYPE" in str(row):
+            return None
+        raise row
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(address.ca_file)
-    except OSError as error:
-        cause = "it holds no certificate in PEM" if isinstance(error, ssl.SSLError) else error.strerror
-        raise StartError(f"cannot use --store-ca {address.ca_file}: {cause}") from None
-    return str(address.ca_file)
+        return StoredJob(job_id, float(row[0]), *row[1:]) if all(row) else None
+    except ValueError:
+        return None
