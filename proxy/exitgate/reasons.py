@@ -17,6 +17,7 @@ class Reason(StrEnum):
     REQUEST_NOT_ALLOWED = "request_not_allowed"
     SECRET_NOT_ALLOWED = "secret_not_allowed"
     FOREIGN_CREDENTIAL = "foreign_credential"
+    SECRET_FOUND = "secret_found"
     BUDGET_EXHAUSTED = "budget_exhausted"
     RATE_LIMITED = "rate_limited"
     APPROVAL_DENIED = "approval_denied"

@@ -46,6 +46,8 @@ PAIRS = FieldType(
     "MAP(VARCHAR, VARCHAR)",
     lambda value: type(value) is dict and all(type(v) is str for v in value.values()),
 )
+USAGE = FieldType("four counts", "JSON", lambda value: type(value) is dict)
+FINDINGS = FieldType("a list of findings", "JSON", lambda value: type(value) is list)
 
 _BY_HINT: dict[object, FieldType] = {
     str: TEXT,
@@ -54,6 +56,8 @@ _BY_HINT: dict[object, FieldType] = {
     bool: FLAG,
     list[str]: TEXTS,
     dict[str, str]: PAIRS,
+    records.UsageRecord: USAGE,
+    list[records.FindingRecord]: FINDINGS,
 }
 _UNCHECKED = ("v", "prev", "key", "sig", "pid", "listen", "state", "published")
 """Fields that only verification or an operator reads. They are no columns of any table."""

@@ -129,6 +129,23 @@ class ApprovalRecord(TypedDict):
     body_sha256: str | None
 
 
+class FindingRecord(TypedDict):
+    """A key that `scan` found. It never has the text."""
+
+    kind: str
+    place: str
+    fingerprint: str
+
+
+class UsageRecord(TypedDict):
+    """The four counts never overlap."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
 class RequestRecord(TypedDict):
     """One for every attempt. What a malformed attempt did not make clear is None."""
 
@@ -160,6 +177,7 @@ class RequestRecord(TypedDict):
     """It was denied, and the policy expects that: summaries only count it."""
     message_of: NotRequired[str]
     """This is a WebSocket message that got a secret or was refused, and that is its handshake's `id`."""
+    findings: NotRequired[list[FindingRecord]]
 
 
 class ResponseRecord(TypedDict):
@@ -179,6 +197,14 @@ class ResponseRecord(TypedDict):
     """The headers and trailers that the gate took out. A trailer of the request's is `request:NAME`."""
     captured: NotRequired[list[str]]
     """For a login's refresh: the secrets that were written back to their file."""
+    model: NotRequired[str | None]
+    usage: NotRequired[UsageRecord]
+    cost: NotRequired[float | None]
+    """In US dollars. None for a model with no price."""
+    estimated: NotRequired[bool]
+    """The reply did not say all of its usage. This and the three before it are for `model` rules."""
+    findings: NotRequired[list[FindingRecord]]
+    """Those in what was sent after the request's record."""
 
 
 EVENTS: dict[str, tuple[type, ...]] = {

@@ -1,7 +1,7 @@
 """The JSON Schema of one line of the log, derived from the types that the gate writes it with."""
 
 from types import NoneType, UnionType
-from typing import Any, Literal, NotRequired, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NotRequired, get_args, get_origin, get_type_hints, is_typeddict
 
 from exitgate.audit import records
 
@@ -50,6 +50,9 @@ def _value(hint: Any) -> RecordSchema:
         return {"enum": list(arguments)}
     if origin is list:
         return {"type": "array", "items": _value(arguments[0])}
+    if is_typeddict(hint):
+        properties = {name: _value(each) for name, each in get_type_hints(hint).items()}
+        return {"type": "object", "properties": properties, "required": list(properties)}
     if origin is dict:
         return {"type": "object", "additionalProperties": _value(arguments[1])}
     if origin is UnionType:

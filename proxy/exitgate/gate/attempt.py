@@ -26,6 +26,7 @@ from exitgate.policy.rules import METHODS
 from exitgate.reasons import Refusal
 
 if TYPE_CHECKING:
+    from exitgate.gate.model_call import ModelCall
     from exitgate.gate.refresh import Refresh
     from exitgate.jobs.live import LiveJob
     from exitgate.jobs.meter import Meter
@@ -45,6 +46,8 @@ class Attempt:
     job: "LiveJob | None" = None
     """None for a plain run, which is a job in the log alone."""
     meter: "Meter | None" = None
+    model_call: "ModelCall | None" = None
+    """Once it has been judged, if it is under a `model` rule."""
     method: str | None = None
     path: str | None = None
     query: str = ""

@@ -38,6 +38,7 @@ class Route:
         return self == earlier and self.roots >= earlier.roots
 
 
+type ScanMode = Literal["log", "redact", "deny"]
 type Verdict = Literal["allow", "ask", "deny"]
 
 
@@ -76,6 +77,7 @@ class Service:
     quiet: tuple[Rule, ...] = ()
     capture: tuple[Capture, ...] = ()
     overrides: tuple[HostOverride, ...] = ()
+    scan: ScanMode | None = None
     absent_secrets: tuple[str, ...] = ()
     """The optional secrets for want of which it has lost its `allow` rules."""
 
