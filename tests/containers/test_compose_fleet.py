@@ -10,7 +10,7 @@ from tests.containers.engine import AGENT, GATE, ROOT, add_to_base, docker, insp
 from tests.support.gate import eventually
 
 SERVERS = "exitgate-test-servers"
-NGINX = ROOT / ".tools/nginx/usr"
+NGINX = ROOT / ".tools/nginx-deb/usr"
 WHOAMI = 'curl -sS -H "Authorization: Bearer $SHOP_TOKEN" https://api.shop.test/v1/whoami'
 CARELESS = '  store: {hosts: ["http://store:6379"], private: [172.16.0.0/12, 192.168.0.0/16], allow: all}\n'
 
