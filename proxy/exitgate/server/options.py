@@ -16,6 +16,7 @@ from exitgate.network.upstream_proxy import UpstreamProxy, parse_upstream_proxy
 from exitgate.policy.model import Policy
 from exitgate.policy.quantities import parse_size
 from exitgate.policy.secrets import FileSource
+from exitgate.terminal import warn
 
 if TYPE_CHECKING:
     from exitgate.network.webhook import Webhook
@@ -69,6 +70,15 @@ def store_address(
 ) -> StoreAddress | None:
     files = (Path(file).expanduser().absolute() if file else None for file in (password_file, ca))
     return parse_store(None if url is None else str(url), *files)
+
+
+def warn_of_unused_store(who: str) -> None:
+    """For gates that take no --store. `jobs` and `approvals` obey the variable, and would not find theirs."""
+    if os.environ.get("EXITGATE_STORE"):
+        warn(
+            f"warning: {who} does not use EXITGATE_STORE. Its jobs, budgets, rates and held requests are "
+            "its own: unset the variable for `exitgate jobs` and `exitgate approvals` to find them."
+        )
 
 
 def webhook(
