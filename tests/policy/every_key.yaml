@@ -115,3 +115,5 @@ sandbox:
   shadow: [.vscode]
   repo: true
   publish: [3000, "8001:8000"]
+prices:
+  my-model: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75, cache_write_1h: 6}

@@ -183,6 +183,8 @@ class Attempt:
             record["removed"] = _names([*removed, *(f"request:{name}" for name in self.removed_trailers)])
         if self.refresh:
             record["captured"] = self.refresh.written
+        if self.model_call:
+            self.model_call.add_to(record, self.redact)
         return record
 
     def denial(self, refusal: Refusal, allow_command: str | None = None) -> Response:

@@ -9,19 +9,23 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from exitgate.gate.flow import Flow
 from exitgate.limits import BUFFERED_BODY_BYTES, LARGE_BODY_BYTES
 from exitgate.policy.decide import Decision, PolicyRequest, decide
 from exitgate.policy.model import Policy
-from exitgate.policy.operations import Operation, ProtocolName
+from exitgate.policy.operations import ModelTerms, Operation, ProtocolName
 from exitgate.protocols import git
 from exitgate.protocols.message import ProtocolRequest, UnreadableRequest
 from exitgate.protocols.reader import read_if_quick, refusal_for
 from exitgate.quota import Quota
 from exitgate.reasons import Reason, Refusal
 
-type _Answer = list[list[str]] | dict[str, str]
+if TYPE_CHECKING:
+    from exitgate.gate.model_call import ModelCall
+
+type _Answer = list[list[Any]] | dict[str, str]
 """A parser process gives the operations, or why the request is unreadable."""
 
 
@@ -49,7 +53,31 @@ class Parsers:
             self._processes.give_back(client, 1)
         if isinstance(found, dict):
             raise UnreadableRequest(found["cause"], Reason(found["reason"]))
-        return [Operation(kind, name) for kind, name in found]
+        return [Operation(kind, name, terms and ModelTerms(*terms)) for kind, name, terms in found]
+
+
+class ModelCalls:
+    """Makes a request's `ModelCall`. The first waits while a thread imports the prices."""
+
+    def __init__(self) -> None:
+        self._imported: asyncio.Future[object] | None = None
+
+    async def start(self, policy: Policy, flow: Flow, request: PolicyRequest) -> "ModelCall":
+        self._imported = self._imported or asyncio.ensure_future(asyncio.to_thread(_import_pricing))
+        await asyncio.shield(self._imported)
+        from exitgate.gate.model_call import ModelCall
+        from exitgate.gate.price_table import PriceList
+        from exitgate.protocols.model_terms import terms_of
+
+        terms = next((operation.terms for operation in request.operations if operation.terms), None)
+        if terms is None:  # Its body cannot be read, and another rule allows it. It may ask for anything.
+            terms = terms_of(request.path, request.query, {}, 0)._replace(model=None, background=True)
+        return ModelCall(terms, PriceList(policy, f"https://{request.target.host}{request.path}"), flow)
+
+
+def _import_pricing() -> None:
+    import_module("exitgate.gate.model_call")
+    import_module("exitgate.gate.price_table")
 
 
 async def _read_in_process(protocol: ProtocolName, message: ProtocolRequest) -> _Answer:

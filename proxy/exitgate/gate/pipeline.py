@@ -19,7 +19,7 @@ from exitgate.gate.approving import Approver
 from exitgate.gate.attempt import Attempt
 from exitgate.gate.flow import ConnectionInfo, Destination, FillMessage, Flow
 from exitgate.gate.masking import ResponseFilter
-from exitgate.gate.operations import Parsers, read_operations
+from exitgate.gate.operations import ModelCalls, Parsers, read_operations
 from exitgate.gate.senders import Senders
 from exitgate.gate.settings import GateSettings, Snapshot
 from exitgate.http.fields import changed_names, well_formed
@@ -60,6 +60,7 @@ class Gate:
         self._approver = approver
         self._rates = verdicts.Rates()
         self._parsers = Parsers()
+        self._model_calls = ModelCalls()
         self._refreshes: defaultdict[tuple[Path, str | None], deque[float]] = defaultdict(deque)
         self._live: set[Attempt] = set()
         self.senders = Senders(settings)
@@ -109,6 +110,8 @@ class Gate:
         if attempt.refresh:
             attempt.removed = [*attempt.removed, *attempt.refresh.prepare(flow, values)]
         response_filter = plan.filter(attempt.snapshot.keyring, attempt.head[1])
+        if attempt.model_call:
+            response_filter = attempt.model_call.reading(response_filter)
         admitted = Forward(destination, response_filter, attempt, fill_message=self._message_filler(attempt))
         self._settings.audit.write_or_refuse("request", attempt.request_record(None))
         return admitted
@@ -123,6 +126,7 @@ class Gate:
             policy, flow, request = snapshot.policy, attempt.flow, attempt.request
             attempt.decision = decision = decide(policy, request)
             verdicts.limit_upload(flow, decision.limited_services)
+            is_model_call = "model" in decision.unread or any(each.terms for each in request.operations)
             if decision.unread:
                 request, decision = await read_operations(self._parsers, policy, flow, request, decision)
                 attempt.request, attempt.decision = request, decision
@@ -132,6 +136,8 @@ class Gate:
                 )
                 plan = await secrets.plan(policy, snapshot.keyring, flow, request, decision)
                 await self._check_refresh(attempt, request, decision)
+            if is_model_call and request.method != "WS":
+                attempt.model_call = await self._model_calls.start(policy, flow, request)
             if snapshot is self.senders.in_force(attempt):
                 attempt.secrets, attempt.judged = plan.names, True
                 return decision, plan

@@ -90,11 +90,10 @@ def _skip(text: str, position: int) -> int:
 
 
 def parse_json(text: str) -> Json:
-    """Refuses what origins could read in different ways. The values of integers are not kept."""
+    """Refuses what origins could read in different ways. A long integer is cut to 18 characters."""
     try:
-        # No reader needs a number's value, and a long one is slow to convert: `len` stands in.
         document: Json = json.loads(
-            text, object_pairs_hook=_unique_keys, parse_int=len, parse_constant=_refuse_constant
+            text, object_pairs_hook=_unique_keys, parse_int=_short_int, parse_constant=_refuse_constant
         )
     except (ValueError, RecursionError):
         raise UnreadableJson("it is not valid JSON, or is nested too deeply") from None
@@ -118,6 +117,11 @@ def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     if "\0" in "".join(by_key):  # A parser in C ends the key there.
         raise UnreadableJson("a key in its JSON holds a NUL")
     return by_key
+
+
+def _short_int(digits: str) -> int:
+    """A long one is slow to convert."""
+    return int(digits[:18])
 
 
 def _refuse_constant(constant: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from exitgate.policy.agent import AgentSettings
 from exitgate.policy.capture import Capture
@@ -18,6 +18,9 @@ from exitgate.policy.rules import Rule
 from exitgate.policy.sandbox import SandboxSettings
 from exitgate.policy.secrets import Injection, SecretSource, SecretSpec
 from exitgate.reasons import Reason
+
+if TYPE_CHECKING:
+    from exitgate.policy.prices import Price
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,6 +210,8 @@ class Policy:
     quiet_index: Mapping[str, Sequence[HostBinding]] = field(default_factory=dict, repr=False)
     """Likewise, for the services that have `quiet` rules."""
 
+    prices: Mapping[str, "Price"] = field(default_factory=dict)
+    """By the model's name in lower case."""
     uses_store: bool = False
     """Some client has `jobs` or a `budget`."""
     ceiling: Ceiling | None = field(default=None, repr=False)

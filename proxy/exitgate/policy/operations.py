@@ -5,8 +5,8 @@ Each must be allowed, and any one can be denied.
 """
 
 import re
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Self
 
 from exitgate.policy.jobs import TEMPLATE, Params, fill, fill_or_star
 from exitgate.policy.patterns import fits_pieces
@@ -38,11 +38,32 @@ _NAME = re.compile(r"[^\s,]+")
 _GRAPHQL_NAME = re.compile(r"[A-Za-z0-9_*]+")
 
 
+type ApiFormat = Literal["anthropic", "responses", "chat", "gemini"]
+
+
+class ModelTerms(NamedTuple):
+    """What a request to a model says of its cost. None is for what it does not say clearly."""
+
+    format: ApiFormat | None
+    model: str | None
+    billed: bool
+    input_tokens: int
+    """An estimate."""
+    max_output: int | None
+    """For each of its `choices`."""
+    choices: int
+    background: bool
+    speed: str | None
+    service_tier: str | None
+
+
 @dataclass(frozen=True, slots=True)
 class Operation:
     kind: str
     name: str = ""
     """Empty for the protocol's own housekeeping, which any rule of the kind allows."""
+    terms: ModelTerms | None = field(default=None, compare=False, repr=False)
+    """With a model request's first operation. No rule looks at them."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}".rstrip()

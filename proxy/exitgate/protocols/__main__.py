@@ -16,7 +16,7 @@ def main() -> None:
     protocol, (method, path, query, fields) = pickle.load(sys.stdin.buffer)
     message = ProtocolRequest(method, path, query, fields, sys.stdin.buffer.read())
     try:
-        json.dump([[found.kind, found.name] for found in read(protocol, message)], sys.stdout)
+        json.dump([[found.kind, found.name, found.terms] for found in read(protocol, message)], sys.stdout)
     except UnreadableRequest as cause:
         json.dump({"cause": str(cause), "reason": cause.reason}, sys.stdout)
 

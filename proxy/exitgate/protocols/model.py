@@ -14,6 +14,7 @@ from exitgate.http.json_body import Json, member
 from exitgate.http.query import query_pairs
 from exitgate.policy.operations import Operation
 from exitgate.protocols.message import ProtocolRequest, UnreadableRequest
+from exitgate.protocols.model_terms import terms_of
 
 # Anthropic and OpenAI name a tool by its `type`.
 _CALLERS_TYPES = {
@@ -68,10 +69,10 @@ _DATA_IN_TYPE = {
 
 
 def read(message: ProtocolRequest) -> Iterator[Operation]:
-    yield Operation("model")
     document = message.json if message.body else {}
     if not isinstance(document, dict):
         raise UnreadableRequest("it is not a JSON object")
+    yield Operation("model", terms=terms_of(message.path, message.query, document, len(message.body)))
     pending: list[tuple[str | None, Json]] = [(None, top) for top in (*_in_query(message.query), document)]
     while pending:
         parent_key, item = pending.pop()

@@ -124,7 +124,7 @@ def _assemble(
     file: Path | None,
     profile: Path | None,
 ) -> Policy:
-    secrets, services, clients, tests, shared, sandbox, agent, unused_sources, defined_at = parts
+    secrets, services, clients, tests, shared, sandbox, agent, unused_sources, defined_at, prices = parts
     if allow:
         service = _allow_service(allow, route, problems)
         services = [*services, (service, ALLOW_SERVICE)]
@@ -153,6 +153,7 @@ def _assemble(
         loopback_targets=frozenset((Host(e.pattern), e.port) for e in served if e.pattern in loopback),
         tests=tuple(tests),
         defined_at=defined_at,
+        prices=prices,
         flaws=tuple(map(str, problems.flaws)),
         index=MappingProxyType(index),
         ranges_and_partials=RangesAndPartials(e for e in entries if e.host is None) or None,

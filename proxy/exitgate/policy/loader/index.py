@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from ipaddress import ip_network
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from exitgate.policy.agent import AgentSettings
 from exitgate.policy.hosts import Host, address_of
@@ -14,6 +14,9 @@ from exitgate.policy.model import Client, HostBinding, PolicyTest, Route, Servic
 from exitgate.policy.sandbox import SandboxSettings
 from exitgate.policy.secrets import SecretSpec
 from exitgate.policy.wording import quote
+
+if TYPE_CHECKING:
+    from exitgate.policy.prices import Price
 
 type LocatedService = tuple[Service, FilePosition | str]
 
@@ -30,6 +33,7 @@ class PolicySections(NamedTuple):
     agent: AgentSettings | None = None
     unused_sources: Sequence[SecretSpec] = ()
     defined_at: Mapping[str, str] = MappingProxyType({})
+    prices: Mapping[str, "Price"] = MappingProxyType({})
 
 
 def build_index(services: Sequence[LocatedService], problems: Problems) -> dict[str, tuple[HostBinding, ...]]:

@@ -214,12 +214,21 @@ class ExtensionModel(TypedDict):
     allow: Annotated[Texts, "More rules for that service."]
 
 
+class PriceModel(TypedDict, total=False):
+    input: Required[Annotated[str, "For input that is not cached."]]
+    output: Required[Annotated[str, "For output, with reasoning."]]
+    cache_read: Annotated[str, "For input that is read from the cache. By default, `input`."]
+    cache_write: Annotated[str, "For input that is written to the cache. By default, `input`."]
+    cache_write_1h: Annotated[str, "For input that is cached for an hour. By default, `cache_write`."]
+
+
 class PolicyModel(TypedDict, total=False):
     version: Required[_Version]
     include: Annotated[Texts, "More policy files, relative to this one."]
     secrets: Annotated[dict[str, SecretModel], "By the name of the variable that holds the placeholder."]
     services: Annotated[dict[str, ServiceModel], "What may be reached, by name. All else is denied."]
     clients: Annotated[dict[str, ClientModel], "Who may use a shared gate, by proxy user name."]
+    prices: Annotated[dict[str, PriceModel], "US dollars a million tokens, by model, over the built-in ones."]
     sandbox: Annotated[SandboxModel, "What `exitgate run` mounts and passes in. Its flags add to this."]
     agent: Annotated[AgentModel, "In a profile for --agent: the program, and what its home needs."]
     extend: Annotated[dict[str, ExtensionModel], "For services of a profile, by name, where it is in use."]

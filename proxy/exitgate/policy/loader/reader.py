@@ -49,6 +49,7 @@ class PolicyReader:
         self._secrets: dict[str, Node] = {}
         self._services: dict[str, Node] = {}
         self._clients: dict[str, Node] = {}
+        self._prices: dict[str, Node] = {}
         self._presets = PresetCache(files, problems)
         self._tests: list[Node] = []
         self._sandboxes: list[Node] = []
@@ -100,6 +101,10 @@ class PolicyReader:
             check_from_job(specs, (each for each, _ in services), clients, self._secrets, self._problems)
         kept_agent = agent if profile or role == "ceiling" else None
         sections = PolicySections(specs, services, clients, tests, self._shared, sandbox, kept_agent)
+        if self._prices:
+            from exitgate.policy.loader.prices import read_prices
+
+            sections = sections._replace(prices=read_prices(self._prices, self._problems))
         return sections._replace(defined_at=self._positions()) if role == "team" else sections
 
     def _positions(self) -> dict[str, str]:
@@ -137,6 +142,7 @@ class PolicyReader:
         if "clients" in root and not root["clients"].value:
             self._problems.add_flaw(root["clients"].key_position, _NO_CLIENTS)
         sections = {"secrets": self._secrets, "services": self._services, "clients": self._clients}
+        sections["prices"] = self._prices
         for section, known in sections.items():
             for name, node in root[section].entries():
                 first = known.setdefault(name, node)

@@ -34,7 +34,7 @@ def json_schema() -> JsonSchema:
     schema = _of(PolicyModel)
     sections = schema["properties"]
     # A section whose items are all commented out.
-    for key in ("include", "secrets", "services", "sandbox", "agent", "extend", "tests"):
+    for key in ("include", "secrets", "services", "prices", "sandbox", "agent", "extend", "tests"):
         sections[key]["type"].append("null")
     variables = sections["sandbox"]["properties"]["env"]
     variables["additionalProperties"] = {"type": [*_TEXT, "boolean", "null"]}
