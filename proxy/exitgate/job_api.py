@@ -60,8 +60,8 @@ class JobStatus:
     labels: dict[str, str]
     started: str
     expires: str
-    budget: dict[str, dict[str, int]] | None = None
-    """`limit` and `spent`, for each line of the job's budget. None with no budget, or no policy."""
+    budget: dict[str, dict[str, float]] | None = None
+    """`limit` and `spent`, for each line of the job's budget, `cost` in dollars. None with no budget or policy."""
 
 
 class Jobs:

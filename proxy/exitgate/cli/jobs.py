@@ -11,6 +11,7 @@ from exitgate.cli import options
 from exitgate.cli.env import ca_option, proxy_option
 from exitgate.cli.job_options import job_options
 from exitgate.cli.output import print_result, say
+from exitgate.policy.money import DOLLAR, spell_cost
 from exitgate.terminal import escape_terminal, warn
 
 if TYPE_CHECKING:
@@ -106,6 +107,10 @@ def _no_such_job(where: str) -> NoReturn:
     raise click.exceptions.Exit(1)
 
 
+def _amount(unit: str, amount: float) -> str:
+    return spell_cost(round(amount * DOLLAR)) if unit == "cost" else str(amount)
+
+
 def _print(job: "JobStatus", as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({name: value for name, value in asdict(job).items() if value is not None}))
@@ -113,5 +118,5 @@ def _print(job: "JobStatus", as_json: bool) -> None:
     parts = [job.id, job.client, f"until {job.expires[:19]}Z"]
     parts += [f"{name}={value}" for name, value in job.params.items()]
     parts += [f"[{name}={value}]" for name, value in job.labels.items()]
-    parts += [f"{unit} {line['spent']}/{line['limit']}" for unit, line in (job.budget or {}).items()]
+    parts += [f"{unit} {_amount(unit, line['spent'])}/{_amount(unit, line['limit'])}" for unit, line in (job.budget or {}).items()]
     print_result(escape_terminal("  ".join(parts)))

@@ -8,12 +8,16 @@ import textwrap
 from dataclasses import dataclass
 from html import escape
 from http import HTTPStatus
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from exitgate.http.fields import Fields, values
 from exitgate.http.messages import Request, Response, make_response
 from exitgate.reasons import Reason
 from exitgate.terminal import escape_terminal
+
+if TYPE_CHECKING:
+    from exitgate.gate.model_call import ApiFormat
 
 _GRPC_STATUS = {400: 3, 403: 7, 407: 16, 413: 8, 429: 8, 431: 8, 500: 13}
 _GRPC_UNAVAILABLE = 14
@@ -53,7 +57,9 @@ class Denial:
         return "\n\n".join([*parts, f"Request id: {self.id}\n"])
 
 
-def reply(denial: Denial, request: Request | None) -> Response:
+def reply(denial: Denial, request: Request | None, api: "ApiFormat | None" = None) -> Response:
+    if api:
+        return _for_model_api(denial, api)
     sent = request.headers.fields if request else ()
     content_type, agent, accept = (
         b",".join(values(sent, name)) for name in (b"content-type", b"user-agent", b"accept")
@@ -81,6 +87,21 @@ def _as_json(denial: Denial) -> Response:
         "request_id": denial.id,
     }
     return _response(denial, denial.status, b"application/json", json.dumps(body, indent=2).encode() + b"\n")
+
+
+def _for_model_api(denial: Denial, api: "ApiFormat") -> Response:
+    """In the vendor's own shape, whose message an agent shows."""
+    message = denial.text if denial.fix else denial.line
+    body: dict[str, object]
+    if api == "anthropic":
+        kind = {402: "billing_error", 429: "rate_limit_error"}.get(denial.status, "api_error")
+        body = {"type": "error", "error": {"type": kind, "message": message}, "request_id": denial.id}
+    elif api == "gemini":
+        kind = {402: "FAILED_PRECONDITION", 429: "RESOURCE_EXHAUSTED"}.get(denial.status, "UNKNOWN")
+        body = {"error": {"code": denial.status, "message": message, "status": kind}}
+    else:
+        body = {"error": {"message": message, "type": denial.reason, "param": None, "code": denial.reason}}
+    return _response(denial, denial.status, b"application/json", json.dumps(body).encode() + b"\n")
 
 
 def _for_mcp(denial: Denial) -> Response:

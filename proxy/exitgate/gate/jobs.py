@@ -135,6 +135,7 @@ class GateJobs:
     def follow_budgets(self, policy: Policy, attempt: Attempt, *, rated: bool = False) -> None:
         """Holds the rest of the request to this policy's budgets."""
         limits = budgets_of(policy, attempt.client, attempt.job.job if attempt.job else None)
+        limits = [limit for limit in limits if limit.unit != "cost"]  # Those are in gate/caps.py.
         if (limits or rated) and not attempt.meter:
             attempt.meter = Meter(self.store)
             attempt.flow.body.pay = attempt.meter.cover

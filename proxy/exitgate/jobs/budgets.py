@@ -7,8 +7,12 @@ from typing import Literal, NamedTuple
 from exitgate.jobs.job import Job
 from exitgate.policy.jobs import Budget, Period
 from exitgate.policy.model import Policy
+from exitgate.policy.money import spell_cost
 
-type Unit = Literal["requests", "upload"]
+type Unit = Literal["requests", "upload", "cost"]
+
+RESERVED_SECONDS = 5
+_NOUNS: dict[Unit, str] = {"requests": "requests", "upload": "bytes of upload"}
 
 
 class Limit(NamedTuple):
@@ -20,6 +24,12 @@ class Limit(NamedTuple):
     per: Period | None
     unit: Unit
     most: int
+
+    def __str__(self) -> str:
+        amount = spell_cost(self.most) if self.unit == "cost" else f"{self.most:,} {_NOUNS[self.unit]}"
+        if self.job:
+            return f"the job's budget of {amount} (clients.{self.client}.jobs.budget)"
+        return f"the client's budget of {amount} each {self.per} (clients.{self.client}.budget)"
 
 
 def budgets_of(policy: Policy, client: str | None, job: Job | None) -> list[Limit]:
@@ -33,7 +43,7 @@ def budgets_of(policy: Policy, client: str | None, job: Job | None) -> list[Limi
 def _limits(client: str, job: Job | None, budget: Budget | None) -> list[Limit]:
     if budget is None:
         return []
-    lines: dict[Unit, int | None] = {"requests": budget.requests, "upload": budget.upload}
+    lines: dict[Unit, int | None] = {"requests": budget.requests, "upload": budget.upload, "cost": budget.cost}
     return [Limit(client, job, budget.per, unit, most) for unit, most in lines.items() if most is not None]
 
 
@@ -44,6 +54,11 @@ def counter_of(limit: Limit, now: float) -> tuple[str, float]:
     assert limit.per
     period, end = _period(limit.per, int(now // 3600))
     return f"client/{limit.client}/{period}/{limit.unit}", end
+
+
+def reserved_counter(counter: str, now: float) -> str:
+    """The name of the counter that has the part of a cost counter that is only reserved at this time."""
+    return f"{counter}/reserved/{int(now // RESERVED_SECONDS)}"
 
 
 @lru_cache(maxsize=8)

@@ -11,7 +11,8 @@ from exitgate.clock import Stopwatch
 from exitgate.credentials import sources
 from exitgate.credentials.job_keyring import job_placeholders, needed_secrets
 from exitgate.errors import UserError
-from exitgate.jobs.budgets import budgets_of, counter_of
+from exitgate.jobs.budgets import Limit, budgets_of, counter_of, reserved_counter
+from exitgate.policy.money import DOLLAR
 from exitgate.jobs.job import ID, Job, check_labels, new_id, new_token
 from exitgate.jobs.sealing import Sealer
 from exitgate.jobs.store import Store
@@ -93,12 +94,16 @@ class JobManager:
             "expires": spell_time(job.expires),
         }
         if policy and (limits := [each for each in budgets_of(policy, job.client, job) if not each.per]):
-            spent = self._store.spent([counter_of(limit, job.started)[0] for limit in limits])
-            described["budget"] = {
-                limit.unit: {"limit": limit.most, "spent": amount}
-                for limit, amount in zip(limits, spent, strict=True)
-            }
+            described["budget"] = {limit.unit: self._budget_line(limit) for limit in limits}
         return described
+
+    def _budget_line(self, limit: Limit) -> dict[str, float]:
+        now = self._store.now()
+        counter, _ = counter_of(limit, now)
+        counted, reserved = self._store.spent([counter, reserved_counter(counter, now)])
+        if limit.unit == "cost":
+            return {"limit": limit.most / DOLLAR, "spent": max(0, counted - reserved) / DOLLAR}
+        return {"limit": limit.most, "spent": counted}
 
 
 def parse_job_proxy(text: str) -> str:

@@ -13,7 +13,6 @@ from exitgate.policy.model import Service
 from exitgate.reasons import OVER_BUDGET, Reason, Refusal, rate_limited
 
 _RATE = "rate/"
-_NOUNS: dict[Unit, str] = {"requests": "requests", "upload": "bytes of upload"}
 
 
 class _Account(NamedTuple):
@@ -95,12 +94,5 @@ class Meter:
 
 
 def _exhausted(limit: Limit, seconds_left: float) -> Refusal:
-    amount = f"{limit.most:,} {_NOUNS[limit.unit]}"
-    if limit.job:
-        why = f"{OVER_BUDGET} the job's budget of {amount} (clients.{limit.client}.jobs.budget)."
-        return Refusal(Reason.BUDGET_EXHAUSTED, why)
-    why = (
-        f"{OVER_BUDGET} the client's budget of {amount} each {limit.per} "
-        f"(clients.{limit.client}.budget). It starts again in {math.ceil(seconds_left):,} s."
-    )
-    return Refusal(Reason.BUDGET_EXHAUSTED, why)
+    again = f" It starts again in {math.ceil(seconds_left):,} s." if limit.per else ""
+    return Refusal(Reason.BUDGET_EXHAUSTED, f"{OVER_BUDGET} {limit}.{again}")

@@ -29,6 +29,8 @@ class Budget:
     """Bytes."""
     per: Period | None = None
     """None for a job's, which is for its life."""
+    cost: int | None = None
+    """Billionths of a US dollar."""
 
 
 @dataclass(frozen=True, slots=True)

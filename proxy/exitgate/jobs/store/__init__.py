@@ -1,5 +1,6 @@
 """What a store of jobs and budgets does. It is given only sealed bytes, and its calls block."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -27,6 +28,16 @@ class Charge(NamedTuple):
     """Then the counter is forgotten. For a rate that was refused, it then has room again."""
     window: float = 0
     """For a rate, which only a shared store holds: no span of so many seconds has more than `limit`."""
+
+
+def make_charges(spent: Counter[str], charges: Sequence[Charge]) -> Charge | None:
+    """All of them, or none. Gives one that did not fit, if any."""
+    for charge in charges:
+        if charge.limit is not None and spent[charge.counter] + charge.amount > charge.limit:
+            return charge
+    for charge in charges:
+        spent[charge.counter] = max(0, spent[charge.counter] + charge.amount)
+    return None
 
 
 class Store(Protocol):

@@ -14,7 +14,7 @@ from exitgate.terminal import escape_terminal, warn
 WAIT_SECONDS = 1.2
 _IDLE_SECONDS, _GATHER_SECONDS = 0.0001, 0.01
 
-type Lane = Literal["watch", "look up", "spend", "approvals"]
+type Lane = Literal["watch", "look up", "spend", "caps", "approvals"]
 """Each has a thread, so that a flood of one kind of call holds up no other."""
 type _Spending = tuple[Sequence[Charge], asyncio.Future[Charge | None]]
 
@@ -54,6 +54,12 @@ class BackgroundStore:
             raise unavailable() from None
         self._complaints.pop(lane, None)
         return result
+
+    def now(self) -> float:
+        return self.store.now()
+
+    async def spent(self, counters: Sequence[str]) -> list[int]:
+        return await self.call("caps", lambda: self.store.spent(counters))
 
     def spend(self, charges: Sequence[Charge]) -> asyncio.Future[Charge | None]:
         """The charge that did not fit, if any. What is asked while the store is busy goes in one batch."""

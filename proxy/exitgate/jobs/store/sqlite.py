@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from exitgate.jobs.store import Charge, StoredJob, StoreUnavailable
+from exitgate.jobs.store import Charge, StoredJob, StoreUnavailable, make_charges
 from exitgate.state import State
 
 VERSION = 1
@@ -87,7 +87,7 @@ class SqliteStore:
         with self._transaction() as database:
             ends = {charge.counter: charge.until for charges in batch for charge in charges}
             spent = _spent(database, list(ends))
-            refused = [_spend(spent, charges) for charges in batch]
+            refused = [make_charges(spent, charges) for charges in batch]
             rows = json.dumps([(name, amount, ends[name]) for name, amount in spent.items()])
             database.execute(_SET_COUNTERS, (rows,))
             return refused
@@ -179,12 +179,3 @@ def _json(database: sqlite3.Connection, query: str, *arguments: str) -> Any:
 
 def _spent(database: sqlite3.Connection, counters: Sequence[str]) -> Counter[str]:
     return Counter(_json(database, _GET_COUNTERS, json.dumps(counters)))
-
-
-def _spend(spent: Counter[str], charges: Sequence[Charge]) -> Charge | None:
-    for charge in charges:
-        if charge.limit is not None and spent[charge.counter] + charge.amount > charge.limit:
-            return charge
-    for charge in charges:
-        spent[charge.counter] = max(0, spent[charge.counter] + charge.amount)
-    return None

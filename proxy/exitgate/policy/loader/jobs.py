@@ -21,6 +21,7 @@ from exitgate.policy.loader.document import Node
 from exitgate.policy.loader.keys import JobBudgetModel, JobsModel
 from exitgate.policy.loader.problems import Problems
 from exitgate.policy.loader.shape import check_shape
+from exitgate.policy.money import parse_cost
 from exitgate.policy.quantities import parse_duration, parse_size
 
 
@@ -60,11 +61,12 @@ def read_budget(owner: Node, model: Any, problems: Problems) -> Budget | None:
     if "budget" not in owner or not check_shape(model, node, problems):
         return None
     if not node.keys() - {"per"}:
-        problems.add(node.key_position, "this `budget` limits nothing: add `requests` or `upload`")
+        problems.add(node.key_position, "this `budget` limits nothing: add `requests`, `upload` or `cost`")
     return Budget(
         _parsed(node, "requests", int, problems),
         _parsed(node, "upload", parse_size, problems),
         cast(Period | None, _parsed(node, "per", str.lower, problems)),
+        _parsed(node, "cost", parse_cost, problems),
     )
 
 

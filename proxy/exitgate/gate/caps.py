@@ -1,0 +1,68 @@
+"""Holds model calls to the caps on cost: the run's, the job's and the client's. Imported only with one."""
+
+import asyncio
+import math
+import re
+from collections.abc import Callable
+from functools import cache, partial
+
+from exitgate.gate.attempt import Attempt
+from exitgate.jobs.budgets import budgets_of, counter_of
+from exitgate.jobs.caps import Cap, Counters, Ledger, Reservation
+from exitgate.jobs.store.memory import MemoryCounters
+from exitgate.policy.model import Policy
+from exitgate.policy.money import spell_cost
+from exitgate.reasons import OVER_BUDGET, Reason, Refusal
+
+WAIT_SECONDS = 60
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@\[\]-]{0,127}")
+
+
+class GateCaps:
+    def __init__(self, max_cost: int | None, policy: Callable[[], Policy]) -> None:
+        self._policy = policy
+        """Gives the one in force."""
+        self._ledger = cache(Ledger)
+        self._memory = MemoryCounters()
+        self._of_run = []
+        if max_cost is not None:
+            name = f"the run's cap of {spell_cost(max_cost)} (--max-cost)"
+            self._of_run.append(Cap("run", max_cost, math.inf, name))
+
+    async def reserve(self, attempt: Attempt, store: Counters | None) -> None:
+        call = attempt.model_call
+        if call is None or call.greatest_cost == 0:
+            return
+        ledgers: dict[Counters, Callable[[], list[Cap]]] = {self._memory: lambda: self._of_run}
+        if store:
+            ledgers[store] = partial(self._of_budgets, attempt, store)
+        try:
+            async with asyncio.timeout(WAIT_SECONDS):
+                for counters, caps in ledgers.items():
+                    if not caps():
+                        continue
+                    if call.greatest_cost is None:
+                        raise _no_price(call.model, caps()[0])
+                    attempt.reservations += (Reservation(self._ledger(counters), call.greatest_cost),)
+                    await attempt.reservations[-1].make(attempt.sender, caps)
+        except TimeoutError:
+            why = "Model calls under way have reserved all that is left under a cap on cost. Try again."
+            raise Refusal(Reason.RATE_LIMITED, why, fields=[(b"Retry-After", b"1")]) from None
+
+    def _of_budgets(self, attempt: Attempt, store: Counters) -> list[Cap]:
+        caps = []
+        for limit in budgets_of(self._policy(), attempt.client, attempt.job.job if attempt.job else None):
+            if limit.unit == "cost":
+                counter, until = counter_of(limit, store.now())
+                caps.append(Cap(counter, limit.most, until, str(limit), periodic=bool(limit.per)))
+        return caps
+
+
+def _no_price(model: str | None, cap: Cap) -> Refusal:
+    """The model's name is the client's text, so it stays out of the sentence, which is logged."""
+    why = f"{OVER_BUDGET} {cap.name}, for all that the gate can tell: "
+    if not model:
+        return Refusal(Reason.BUDGET_EXHAUSTED, f"{why}it names no model, so it has no price.")
+    name = f'"{model}"' if _PLAIN_NAME.fullmatch(model) else "MODEL"
+    fix = f"prices:  # US dollars a million tokens: put in the model's own\n  {name}: {{input: 3, output: 15}}"
+    return Refusal(Reason.BUDGET_EXHAUSTED, f"{why}its model has no price. Add it to `prices`.", fix=fix)
