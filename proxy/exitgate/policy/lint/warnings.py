@@ -8,6 +8,7 @@ from pathlib import Path
 from publicsuffixlist import PSLFILE, PublicSuffixList, encode_idn
 
 from exitgate.policy.hosts import Host, HostEntry, Network, Target
+from exitgate.policy.lint.caps import cap_warnings
 from exitgate.policy.lint.ceiling import ceiling_warnings
 from exitgate.policy.lint.dead_rules import dead_rules
 from exitgate.policy.lint.jobs import job_warnings
@@ -35,6 +36,7 @@ def warnings(policy: Policy, time: float | None = None) -> list[LintMessage]:
     """In order of file and line."""
     found = [*dead_rules(policy), *_unused(policy), *_read_alone(policy), *_empty_tests(policy)]
     found += job_warnings(policy)
+    found += cap_warnings(policy)
     found += ceiling_warnings(policy.ceiling) if policy.ceiling else ()
     found += _websockets_round_model_rules(policy)
     for service in policy.services.values():
