@@ -28,6 +28,7 @@ from exitgate.errors import StartError, UserError
 from exitgate.limits import REFRESH_SECONDS, Limits
 from exitgate.policy.loader import PolicyText, dump_policy
 from exitgate.policy.loader.files import expand
+from exitgate.policy.money import parse_cost
 from exitgate.policy.sandbox import PublishedPort, is_pattern
 from exitgate.sandbox.mounts.paths import working_directory
 from exitgate.sandbox.mounts.programs import drop_workdir_from_sys_path
@@ -98,6 +99,7 @@ def run(
     ttl: str | float | None = None,
     labels: Mapping[str, str] | None = None,
     secrets: Mapping[str, str] | None = None,
+    max_cost: float | str | None = None,
     report_only: bool = False,
     env: Mapping[str, str] | _OneOrMany[str] | None = None,
     ro: _OneOrMany[_PathArgument] = (),
@@ -167,6 +169,7 @@ def run(
         private=[_parsed("--private", ip_network, network) for network in _listed(private)],
         client=client,
         job=JobSpec.of(params, ttl, labels, secrets),
+        max_cost=None if max_cost is None else _cost(max_cost),
         report_only=options.switch("--report-only", report_only),
         state=_directory("--state", default_directory() if state is None else state, base),
         audit=None if audit is None else _log_file(audit, base),
@@ -406,6 +409,11 @@ def _parsed[T](flag: str, parse: Callable[[Any], T], value: object) -> T:
         return parse(value)
     except (TypeError, ValueError) as error:
         raise options.invalid(flag, str(error)) from None
+
+
+def _cost(dollars: object) -> int:
+    """A float such as 0.1 + 0.2 has more decimals than a cap may."""
+    return options.parsed("--max-cost", f"{dollars:.9f}" if isinstance(dollars, float) else dollars, parse_cost)
 
 
 def _listed(value: object) -> list[Any]:

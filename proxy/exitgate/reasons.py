@@ -75,6 +75,14 @@ class Refusal(Exception):
         self.status = status or _STATUS.get(reason, 403)
 
 
+class AllReserved(Refusal):
+    """A model call has waited in vain for room under a cap on cost."""
+
+    def __init__(self) -> None:
+        why = "Model calls under way have reserved all that is left under a cap on cost. Try again."
+        super().__init__(Reason.RATE_LIMITED, why, fields=[(b"Retry-After", b"1")])
+
+
 def rate_limited(service: str, rate: str, wait: float) -> Refusal:
     seconds = max(1, math.ceil(wait))
     why = f'The service "{service}" allows {rate} (rate). Try again in {seconds} s.'

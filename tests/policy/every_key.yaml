@@ -85,11 +85,11 @@ clients:
     services: [maps, db, cloud, office]
   fixer:
     services: [packages]
-    budget: {requests: 100000, upload: 2GB, per: day}
+    budget: {requests: 100000, upload: 2GB, cost: 200, per: day}
     jobs:
       params: [repo]
       max_ttl: 2h
-      budget: {requests: 5000, upload: 50MB}
+      budget: {requests: 5000, upload: 50MB, cost: $5}
 tests:
   - request: POST https://api.forge.test/repos/acme/café/issues
     client: ci

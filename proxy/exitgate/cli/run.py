@@ -14,6 +14,7 @@ from exitgate.cli.gate_options import gate_options, rotate_size
 from exitgate.cli.job_options import job_options
 from exitgate.limits import Limits
 from exitgate.network.upstream_proxy import UpstreamProxy
+from exitgate.policy.money import parse_cost
 from exitgate.policy.sandbox import PublishedPort, is_pattern
 from exitgate.sandbox.spec import GRACE_SECONDS, JobSpec, RunSpec, SandboxSpec
 from exitgate.server.options import wait_seconds, warn_of_unused_store
@@ -92,6 +93,12 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
 )
 @options.client
 @job_options
+@options.option(
+    "--max-cost",
+    type=parse_cost,
+    metavar="DOLLARS",
+    help="Refuse model calls once they have cost this much.",
+)
 @options.report_only
 @options.state
 @options.audit
@@ -122,6 +129,7 @@ def run(
     ttl: str | None,
     labels: Mapping[str, str],
     secrets: Mapping[str, str],
+    max_cost: int | None,
     report_only: bool,
     state_dir: Path,
     audit_file: Path | None,
@@ -159,6 +167,7 @@ def run(
         private=private,
         client=client,
         job=JobSpec(params, ttl, labels, secrets),
+        max_cost=max_cost,
         report_only=report_only,
         state=state_dir,
         audit=audit_file,

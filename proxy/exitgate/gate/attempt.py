@@ -23,11 +23,12 @@ from exitgate.policy import advice
 from exitgate.policy.decide import Decision, PolicyRequest
 from exitgate.policy.hosts import Target
 from exitgate.policy.rules import METHODS
-from exitgate.reasons import Refusal
+from exitgate.reasons import AllReserved, Reason, Refusal
 
 if TYPE_CHECKING:
     from exitgate.gate.model_call import ModelCall
     from exitgate.gate.refresh import Refresh
+    from exitgate.jobs.caps import Reservation
     from exitgate.jobs.live import LiveJob
     from exitgate.jobs.meter import Meter
 
@@ -46,6 +47,7 @@ class Attempt:
     job: "LiveJob | None" = None
     """None for a plain run, which is a job in the log alone."""
     meter: "Meter | None" = None
+    reservations: "tuple[Reservation, ...]" = ()
     model_call: "ModelCall | None" = None
     """Once it has been judged, if it is under a `model` rule."""
     method: str | None = None
@@ -87,6 +89,11 @@ class Attempt:
     def sender(self) -> str | None:
         """Who shares connections and limits: each job is by itself."""
         return self.job_id if self.job else self.client
+
+    def settle_cost(self, cost: int | None) -> None:
+        for reservation in self.reservations:
+            reservation.settle(cost)
+        self.reservations = ()
 
     def unlock_login(self) -> None:
         if self.refresh:
@@ -193,7 +200,8 @@ class Attempt:
         denial = Denial(
             self.flow.id, refusal.reason, refusal.status, asked[:300], why, fix, refusal.fields, command
         )
-        return reply(denial, self.flow.request)
+        of_cap = refusal.reason is Reason.BUDGET_EXHAUSTED or isinstance(refusal, AllReserved)
+        return reply(denial, self.flow.request, self.model_call.format if self.model_call and of_cap else None)
 
     def _can_be_allowed(self) -> bool:
         """By `exitgate allow`, which has only the redacted record to go on."""

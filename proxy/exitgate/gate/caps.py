@@ -12,7 +12,7 @@ from exitgate.jobs.caps import Cap, Counters, Ledger, Reservation
 from exitgate.jobs.store.memory import MemoryCounters
 from exitgate.policy.model import Policy
 from exitgate.policy.money import spell_cost
-from exitgate.reasons import OVER_BUDGET, Reason, Refusal
+from exitgate.reasons import OVER_BUDGET, AllReserved, Reason, Refusal
 
 WAIT_SECONDS = 60
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@\[\]-]{0,127}")
@@ -30,6 +30,7 @@ class GateCaps:
             self._of_run.append(Cap("run", max_cost, math.inf, name))
 
     async def reserve(self, attempt: Attempt, store: Counters | None) -> None:
+        attempt.settle_cost(0)  # Under a new policy it starts again, with that one's prices and caps.
         call = attempt.model_call
         if call is None or call.greatest_cost == 0:
             return
@@ -46,8 +47,7 @@ class GateCaps:
                     attempt.reservations += (Reservation(self._ledger(counters), call.greatest_cost),)
                     await attempt.reservations[-1].make(attempt.sender, caps)
         except TimeoutError:
-            why = "Model calls under way have reserved all that is left under a cap on cost. Try again."
-            raise Refusal(Reason.RATE_LIMITED, why, fields=[(b"Retry-After", b"1")]) from None
+            raise AllReserved from None
 
     def _of_budgets(self, attempt: Attempt, store: Counters) -> list[Cap]:
         caps = []

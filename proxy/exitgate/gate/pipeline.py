@@ -192,6 +192,8 @@ class Gate:
         answer = None if flow.replied or flow.abandoned else flow.failure
         record = attempt.response_record(forward.filter.count, forward.filter.removed, answer)
         self._settings.audit.write_best_effort("response", record)
+        if attempt.model_call:
+            attempt.settle_cost(attempt.model_call.cost())
         return attempt.denial(answer) if answer else None
 
     def intercepts(self, flow: Flow) -> bool:
@@ -238,6 +240,7 @@ class Gate:
         attempt.target = attempt.target or normalise.evident_target(attempt.flow)
         if attempt.meter:
             attempt.meter.settle(forwarded=False)
+        attempt.settle_cost(0)
         if not attempt.client:
             with suppress(Refusal):
                 self.senders.note(attempt)

@@ -12,6 +12,7 @@ from exitgate.policy.request import PolicyRequest
 from exitgate.reasons import Refusal
 
 if TYPE_CHECKING:
+    from exitgate.gate.caps import GateCaps
     from exitgate.gate.jobs import GateJobs, JobLogin
 
 
@@ -20,6 +21,7 @@ class Senders:
         self._settings = settings
         self.jobs: GateJobs | None = None
         """From the first policy on that uses the store."""
+        self._caps: GateCaps | None = None
         self.follow(Snapshot(settings.policy, settings.keyring))
 
     def follow(self, snapshot: Snapshot) -> None:
@@ -27,6 +29,10 @@ class Senders:
             from exitgate.gate.jobs import GateJobs
 
             self.jobs = GateJobs(self._settings)
+        if (self.jobs or self._settings.max_cost is not None) and not self._caps:
+            from exitgate.gate.caps import GateCaps
+
+            self._caps = GateCaps(self._settings.max_cost, lambda: self.snapshot.policy)
         if self.jobs:
             self.jobs.follow(snapshot)
         self.snapshot = snapshot
@@ -90,6 +96,8 @@ class Senders:
         return attempt.request
 
     async def charge(self, attempt: Attempt) -> None:
+        if self._caps:
+            await self._caps.reserve(attempt, self.jobs.store if self.jobs else None)
         if self.jobs:
             await self.jobs.charge(attempt)
 

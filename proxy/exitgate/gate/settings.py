@@ -93,6 +93,8 @@ class GateSettings:
     """The one that replicas share."""
     notify: "Webhook | None" = field(default=None, kw_only=True)
     job: RunJob | None = field(default=None, kw_only=True)
+    max_cost: int | None = field(default=None, kw_only=True)
+    """A run's cap, in billionths of a US dollar."""
     pinned_ca: CaContents | None = field(default=None, kw_only=True)
     """The CA that a run's sandbox trusts. Its gate signs with that, through any rotation."""
     approvals: ApprovalQueue = field(default_factory=ApprovalQueue, kw_only=True)

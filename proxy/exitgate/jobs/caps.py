@@ -69,11 +69,11 @@ class Reservation:
                 await asyncio.sleep(pause)
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
 
-    def settle(self, cost: int) -> None:
-        """It is sent once. If the store does not take it, the greatest cost stands."""
+    def settle(self, cost: int | None) -> None:
+        """It is sent once. If the store does not take it, or the cost is not known, the greatest stands."""
         if self._renewal:
             self._renewal.cancel()
-        change = min(cost, MAX_COST) - self._amount
+        change = 0 if cost is None else min(cost, MAX_COST) - self._amount
         charges = [Charge(cap.counter, change, None, cap.until) for cap in self._caps]
         charges += [entry._replace(amount=-entry.amount) for entry in self._entries]
         self._caps, self._entries = (), set()

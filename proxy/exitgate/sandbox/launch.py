@@ -72,6 +72,10 @@ def launch(
     policy = under(source.load(), source.load_ceiling)
     check_client(policy, spec.client)
     check_job(policy, spec.client, spec.job)
+    if spec.max_cost is not None:
+        from exitgate.sandbox.max_cost import check_max_cost
+
+        check_max_cost(policy, spec.client, report_only=spec.report_only)
     sandbox = spec.sandbox.added_to(policy.sandbox)
     if policy.agent:
         from exitgate.sandbox.agent.spec import for_agent
@@ -91,7 +95,7 @@ def launch(
         rotate_bytes=spec.rotate_bytes,
     )
     settings = replace(settings, allow_command=allow_command(spec, for_sandbox=True))
-    settings = replace(settings, pinned_ca=pin_ca(state))
+    settings = replace(settings, pinned_ca=pin_ca(state), max_cost=spec.max_cost)
     settings.audit.observers.extend(observers)
     signals = catch_signals()  # Before the job starts, so that none keeps it from being revoked.
     with running_job(settings, spec.job) as job:

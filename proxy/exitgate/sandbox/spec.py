@@ -115,6 +115,8 @@ class RunSpec:
     via: UpstreamProxy | None
     limits: Limits
     within: Path | None = None
+    max_cost: int | None = None
+    """Billionths of a US dollar."""
 
     def __post_init__(self) -> None:
         if not self.sandbox.command and not self.agent:

@@ -136,6 +136,7 @@ class ServiceModel(PresetServiceModel, total=False):
 class JobBudgetModel(TypedDict, total=False):
     requests: Annotated[int, "The most requests that are let through."]
     upload: Annotated[str, "The most bytes in their bodies together, as in 50MB."]
+    cost: Annotated[str, "The US dollars that calls under `model` rules may cost, as in 5 or 0.25."]
 
 
 class ClientBudgetModel(JobBudgetModel, total=False):
