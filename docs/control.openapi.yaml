@@ -158,7 +158,7 @@ components:
         expires: {type: string, format: date-time}
         budget:
           type: object
-          description: Each limit of the job's own budget, such as `requests`, or `upload` in bytes.
+          description: Each limit of the job's own budget, which are `requests`, `upload` in bytes, and `cost` in US dollars.
           additionalProperties:
             type: object
             required: [limit, spent]

@@ -66,7 +66,7 @@ def _uncounted_rules(
     for path in paths:
         for rule in permitting("POST", path):
             if not rule.scope:
-                yield rule, f"model calls to {target.host}{path}", "allow that path only by a `model` rule"
+                yield rule, f"model calls to {target.host}{path}", "deny that path, or allow it only by a `model` rule"
     for path in [*paths, "/v1/realtime"]:
         for rule in permitting("WS", path):
             yield rule, f"model calls in a WebSocket to {target.host}{path}", "allow no WS on that path"
