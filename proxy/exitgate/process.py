@@ -413,7 +413,9 @@ def _parsed[T](flag: str, parse: Callable[[Any], T], value: object) -> T:
 
 def _cost(dollars: object) -> int:
     """A float such as 0.1 + 0.2 has more decimals than a cap may."""
-    return options.parsed("--max-cost", f"{dollars:.9f}" if isinstance(dollars, float) else dollars, parse_cost)
+    return options.parsed(
+        "--max-cost", f"{dollars:.9f}" if isinstance(dollars, float) else dollars, parse_cost
+    )
 
 
 def _listed(value: object) -> list[Any]:

@@ -132,7 +132,9 @@ def test_a_reload_adds_and_lowers_a_cap_and_each_vendors_shape_says_so(capped, v
     assert call(gate, job, COUNT, "unheard-of").status == call(gate, job).status == 200
     gate.save(vendor.services, **settings(client=0.1))
     errors = {api: json.loads(call(gate, job, path).body)["error"] for api, path in PATHS.items()}
-    sentence = f"{OVER_BUDGET} the client's budget of $0.10 each month (clients.fixer.budget): $0.10 is spent."
+    sentence = (
+        f"{OVER_BUDGET} the client's budget of $0.10 each month (clients.fixer.budget): $0.10 is spent."
+    )
     assert all(sentence in error["message"] for error in errors.values())
     assert gate.records()[-1]["detail"].startswith(sentence)
     assert errors["anthropic"]["type"] == "billing_error"

@@ -20,13 +20,16 @@ def load(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cost"), [("$5", 5 * 10**9), ("5.00", 5 * 10**9), ("0", 0), (".5", 5 * 10**8), ("0.000000001", 1)]
+    ("text", "cost"),
+    [("$5", 5 * 10**9), ("5.00", 5 * 10**9), ("0", 0), (".5", 5 * 10**8), ("0.000000001", 1)],
 )
 def test_dollars_are_read_exactly(load, text, cost):
     assert load(budget=f"cost: {text}").clients["a"].jobs.budget.cost == cost
 
 
-@pytest.mark.parametrize("text", ["-1", "'1,5'", ".nan", "1e99", "1000001", "€5", "$", "true", "0.0000000001"])
+@pytest.mark.parametrize(
+    "text", ["-1", "'1,5'", ".nan", "1e99", "1000001", "€5", "$", "true", "0.0000000001"]
+)
 def test_anything_else_is_an_error_with_its_line(load, text):
     with pytest.raises(exitgate.PolicyError, match=r"policy.yaml:5.*`cost`"):
         load(budget=f"cost: {text}")

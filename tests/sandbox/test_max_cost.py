@@ -31,7 +31,9 @@ def test_a_plain_run_stops_at_its_cap_with_no_store_and_is_warned_of_a_way_round
 
 
 def test_a_run_that_is_a_job_keeps_to_its_cap_and_to_its_clients_budget(box, policy):
-    path = policy(clients={"fixer": {"services": ["api"], "jobs": {}, "budget": {"cost": 0.4, "per": "month"}}})
+    path = policy(
+        clients={"fixer": {"services": ["api"], "jobs": {}, "budget": {"cost": 0.4, "per": "month"}}}
+    )
     keywords = {"client": "fixer", "state": box.state, "cwd": box.work, "capture_output": True, "text": True}
     runs = [exitgate.run(["sh", "-c", SCRIPT], policy=path, max_cost=0.1 + 0.2, **keywords) for _ in range(2)]
     assert [run.stdout for run in runs] == ["200 200 200 402 ", "200 402 402 402 "]

@@ -118,5 +118,8 @@ def _print(job: "JobStatus", as_json: bool) -> None:
     parts = [job.id, job.client, f"until {job.expires[:19]}Z"]
     parts += [f"{name}={value}" for name, value in job.params.items()]
     parts += [f"[{name}={value}]" for name, value in job.labels.items()]
-    parts += [f"{unit} {_amount(unit, line['spent'])}/{_amount(unit, line['limit'])}" for unit, line in (job.budget or {}).items()]
+    parts += [
+        f"{unit} {_amount(unit, line['spent'])}/{_amount(unit, line['limit'])}"
+        for unit, line in (job.budget or {}).items()
+    ]
     print_result(escape_terminal("  ".join(parts)))

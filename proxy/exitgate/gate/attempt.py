@@ -201,7 +201,9 @@ class Attempt:
             self.flow.id, refusal.reason, refusal.status, asked[:300], why, fix, refusal.fields, command
         )
         of_cap = refusal.reason is Reason.BUDGET_EXHAUSTED or isinstance(refusal, AllReserved)
-        return reply(denial, self.flow.request, self.model_call.format if self.model_call and of_cap else None)
+        return reply(
+            denial, self.flow.request, self.model_call.format if self.model_call and of_cap else None
+        )
 
     def _can_be_allowed(self) -> bool:
         """By `exitgate allow`, which has only the redacted record to go on."""

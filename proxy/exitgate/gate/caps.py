@@ -64,5 +64,7 @@ def _no_price(model: str | None, cap: Cap) -> Refusal:
     if not model:
         return Refusal(Reason.BUDGET_EXHAUSTED, f"{why}it names no model, so it has no price.")
     name = f'"{model}"' if _PLAIN_NAME.fullmatch(model) else "MODEL"
-    fix = f"prices:  # US dollars a million tokens: put in the model's own\n  {name}: {{input: 3, output: 15}}"
+    fix = (
+        f"prices:  # US dollars a million tokens: put in the model's own\n  {name}: {{input: 3, output: 15}}"
+    )
     return Refusal(Reason.BUDGET_EXHAUSTED, f"{why}its model has no price. Add it to `prices`.", fix=fix)

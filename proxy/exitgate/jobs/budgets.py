@@ -43,7 +43,11 @@ def budgets_of(policy: Policy, client: str | None, job: Job | None) -> list[Limi
 def _limits(client: str, job: Job | None, budget: Budget | None) -> list[Limit]:
     if budget is None:
         return []
-    lines: dict[Unit, int | None] = {"requests": budget.requests, "upload": budget.upload, "cost": budget.cost}
+    lines: dict[Unit, int | None] = {
+        "requests": budget.requests,
+        "upload": budget.upload,
+        "cost": budget.cost,
+    }
     return [Limit(client, job, budget.per, unit, most) for unit, most in lines.items() if most is not None]
 
 

@@ -12,13 +12,13 @@ from exitgate.credentials import sources
 from exitgate.credentials.job_keyring import job_placeholders, needed_secrets
 from exitgate.errors import UserError
 from exitgate.jobs.budgets import Limit, budgets_of, counter_of, reserved_counter
-from exitgate.policy.money import DOLLAR
 from exitgate.jobs.job import ID, Job, check_labels, new_id, new_token
 from exitgate.jobs.sealing import Sealer
 from exitgate.jobs.store import Store
 from exitgate.network.listen import parse_proxy_url
 from exitgate.policy.jobs import MAX_TTL, JobSettings, check_params
 from exitgate.policy.model import Policy
+from exitgate.policy.money import DOLLAR
 from exitgate.policy.quantities import parse_duration
 from exitgate.policy.wording import quote
 

@@ -16,6 +16,8 @@ def check_max_cost(policy: Policy, client: str | None, *, report_only: bool) -> 
             raise UserError(problem)
         warn(f"warning: {problem}")  # It can reach nothing, so it can spend nothing.
     if report_only:
-        warn("warning: --report-only lets through calls that no `model` rule covers, uncounted by --max-cost.")
+        warn(
+            "warning: --report-only lets through calls that no `model` rule covers, uncounted by --max-cost."
+        )
     for message in uncounted_calls(policy, client):
         warn(str(message))

@@ -43,14 +43,18 @@ def uncounted_calls(policy: Policy, client: str | None) -> Iterator[LintMessage]
     """One for each rule or service, with the first example that was found."""
     found: dict[Rule | Service, str] = {}
     for target, paths in _model_apis(policy, client).items():
-        tunnel = decide(policy, PolicyRequest(Target("tcp", target.host, target.port), "CONNECT", "", (), client))
+        tunnel = decide(
+            policy, PolicyRequest(Target("tcp", target.host, target.port), "CONNECT", "", (), client)
+        )
         if tunnel.verdict != "deny" and tunnel.service:
             found[tunnel.service] = (
                 f"the service {quote(tunnel.service.name)} lets model calls to {target.host} pass uncounted "
                 "under a cap on cost, in a raw tunnel: list the host as HTTPS, with a `model` rule"
             )
         for rule, what, fix in _uncounted_rules(policy, client, target, paths):
-            found.setdefault(rule, f"{quote(rule.text)} lets {what} pass uncounted under a cap on cost: {fix}")
+            found.setdefault(
+                rule, f"{quote(rule.text)} lets {what} pass uncounted under a cap on cost: {fix}"
+            )
     return (warning(about, message) for about, message in found.items())
 
 
@@ -66,7 +70,11 @@ def _uncounted_rules(
     for path in paths:
         for rule in permitting("POST", path):
             if not rule.scope:
-                yield rule, f"model calls to {target.host}{path}", "deny that path, or allow it only by a `model` rule"
+                yield (
+                    rule,
+                    f"model calls to {target.host}{path}",
+                    "deny that path, or allow it only by a `model` rule",
+                )
     for path in [*paths, "/v1/realtime"]:
         for rule in permitting("WS", path):
             yield rule, f"model calls in a WebSocket to {target.host}{path}", "allow no WS on that path"
