@@ -61,7 +61,7 @@ class JobStatus:
     started: str
     expires: str
     budget: dict[str, dict[str, float]] | None = None
-    """`limit` and `spent`, for each line of the job's budget, `cost` in dollars. None with no budget or policy."""
+    """`limit` and `spent`, for each line of its budget, `cost` in dollars. None with no budget or policy."""
 
 
 class Jobs:

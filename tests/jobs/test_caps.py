@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import math
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
+from exitgate.jobs.budgets import reserved_counter
 from exitgate.jobs.caps import Cap, Ledger, Reservation
 from exitgate.jobs.store import StoreUnavailable
 from exitgate.jobs.store.background import BackgroundStore
@@ -158,8 +158,8 @@ def test_a_call_whose_end_is_lost_counts_as_spent_and_a_long_one_does_not(ledger
         long = Reservation(ledger, 10)
         await long.make("a", lambda: caps)
         monkeypatch.setattr(store, "now", lambda: start + 60)
-        while await ledger.counters.spent([f"made-up/reserved/{math.floor(store.now() / 5)}"]) != [10]:
-            await asyncio.sleep(0.05)
+        renewed = reserved_counter("made-up", store.now())
+        await asyncio.to_thread(eventually, lambda: store.spent([renewed]) == [10])
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(Reservation(ledger, 1).make("a", lambda: caps), 0.05)
         with monkeypatch.context() as outage:

@@ -1,4 +1,4 @@
-"""Warnings about rules that let model calls past a cap on cost, which counts only those under `model` rules."""
+"""Warnings about the ways round a cap on cost, which counts only the calls under `model` rules."""
 
 from collections import defaultdict
 from collections.abc import Iterator
