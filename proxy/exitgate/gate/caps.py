@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 from exitgate.gate.attempt import Attempt
 from exitgate.jobs.budgets import budgets_of, counter_of
@@ -22,7 +22,7 @@ class GateCaps:
     def __init__(self, max_cost: int | None, policy: Callable[[], Policy]) -> None:
         self._policy = policy
         """Gives the one in force."""
-        self._ledger = cache(Ledger)
+        self._ledgers: dict[Counters, Ledger] = {}
         self._memory = MemoryCounters()
         self._of_run = []
         if max_cost is not None:
@@ -34,17 +34,18 @@ class GateCaps:
         call = attempt.model_call
         if call is None or call.greatest_cost == 0:
             return
-        ledgers: dict[Counters, Callable[[], list[Cap]]] = {self._memory: lambda: self._of_run}
+        caps_in: dict[Counters, Callable[[], list[Cap]]] = {self._memory: lambda: self._of_run}
         if store:
-            ledgers[store] = partial(self._of_budgets, attempt, store)
+            caps_in[store] = partial(self._of_budgets, attempt, store)
         try:
             async with asyncio.timeout(WAIT_SECONDS):
-                for counters, caps in ledgers.items():
+                for counters, caps in caps_in.items():
                     if not caps():
                         continue
                     if call.greatest_cost is None:
                         raise _no_price(call.model, caps()[0])
-                    attempt.reservations += (Reservation(self._ledger(counters), call.greatest_cost),)
+                    ledger = self._ledgers.setdefault(counters, Ledger(counters))
+                    attempt.reservations += (Reservation(ledger, call.greatest_cost),)
                     await attempt.reservations[-1].make(attempt.sender, caps)
         except TimeoutError:
             raise AllReserved from None
