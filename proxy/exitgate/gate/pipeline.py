@@ -196,10 +196,13 @@ class Gate:
         if attempt.meter:
             attempt.meter.settle(forwarded=True)
         answer = None if flow.replied or flow.abandoned else flow.failure
+        cost = None
+        try:
+            cost = attempt.model_call.cost() if attempt.model_call else None
+        finally:  # A reservation that was left would keep others waiting for ever.
+            attempt.settle_cost(cost)
         record = attempt.response_record(forward.filter.count, forward.filter.removed, answer)
         self._settings.audit.write_best_effort("response", record)
-        if attempt.model_call:
-            attempt.settle_cost(attempt.model_call.cost())
         return attempt.denial(answer) if answer else None
 
     def intercepts(self, flow: Flow) -> bool:
