@@ -63,11 +63,15 @@ def capped(keep, policy_file, vendor, quick_polls, shared):
     return start
 
 
-def call(gate, job, path="/v1/messages", model="made-up"):
+def request(job, path="/v1/messages", model="made-up"):
     body = json.dumps({"model": model, "max_tokens": 1000, "messages": []})
     head = f"POST http://api.test{path} HTTP/1.1\r\nHost: api.test\r\nContent-Type: application/json\r\n"
+    return f"{head}Content-Length: {len(body)}\r\n{job.header}\r\n{body}".encode()
+
+
+def call(gate, job, *arguments, **keywords):
     with gate.connect() as sock:
-        return exchange(sock, f"{head}Content-Length: {len(body)}\r\n{job.header}\r\n{body}".encode())
+        return exchange(sock, request(job, *arguments, **keywords))
 
 
 def cost(gate, job):

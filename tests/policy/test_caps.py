@@ -5,6 +5,7 @@ import pytest
 import exitgate
 from exitgate.policy.lint.caps import cap_warnings
 from exitgate.policy.loader import load_policy
+from exitgate.policy.loader.ceiling import within
 
 MODEL = "model /v1/messages"
 
@@ -39,7 +40,7 @@ def test_anything_else_is_an_error_with_its_line(load, text):
     ("service", "words"),
     [
         ("{hosts: [api.anthropic.com], allow: all}", "model calls to api.anthropic.com/v1/messages"),
-        (f"{{hosts: [llm.test], allow: [{MODEL}, POST /v1/*]}}", "model calls to llm.test/v1/messages"),
+        (f"{{hosts: [llm.test], allow: [{MODEL}, POST /v1/*]}}", "model calls to llm.test/v1/complete"),
         (f"{{hosts: [llm.test], allow: [{MODEL}, WS /v1/realtime]}}", "in a WebSocket"),
         ("{hosts: [llm.test], allow: ['model /v1/**']}", "batches"),
         ("{hosts: ['api.openai.com:443'], tcp: true, allow: all}", "raw tunnel"),
@@ -58,8 +59,16 @@ def test_a_way_round_a_cap_is_warned_of(load, service, words):
         "{preset: anthropic@2}",
         "{preset: openai@2, deny: /v1/completions}",
         "{hosts: [code.test], allow: all}",
-        f"{{hosts: [llm.test], allow: [{MODEL}, read], ask: POST /v1/messages}}",
+        f"{{hosts: [llm.test], allow: [{MODEL}, read, POST /v1/messages]}}",
     ],
 )
 def test_counted_calls_and_other_hosts_get_no_warning(load, service):
     assert not list(cap_warnings(load(service)))
+
+
+@pytest.mark.parametrize("budget", ["cost: 6", "requests: 5"])
+def test_a_team_cannot_raise_or_drop_a_ceilings_cap(load, budget):
+    ceiling = load()
+    assert within(load(budget="cost: $5.00"), ceiling).clients["a"].jobs.budget.cost == 5 * 10**9
+    with pytest.raises(exitgate.PolicyError, match="as in the ceiling"):
+        within(load(budget=budget), ceiling)

@@ -42,7 +42,7 @@ def test_a_run_that_is_a_job_keeps_to_its_cap_and_to_its_clients_budget(box, pol
 
 def test_a_cap_that_could_count_nothing_or_is_no_amount_starts_nothing(box):
     done = box.run("--allow", "api.test", "--max-cost", "5", "--", "echo", "started")
-    assert (done.returncode, done.stdout) == (125, "")
+    assert (done.returncode, done.stdout) == (2, "")
     assert "only calls under a `model` rule" in done.stderr
     with pytest.raises(exitgate.UserError, match=r"--max-cost.*US dollars"):
         exitgate.run(["true"], max_cost=-1, state=box.state)

@@ -15,9 +15,10 @@ from exitgate.policy.wording import quote
 _VENDORS = {
     "api.anthropic.com": ("/v1/messages", "/v1/complete"),
     "api.openai.com": ("/v1/responses", "/v1/chat/completions", "/v1/completions"),
-    "generativelanguage.googleapis.com": (
-        "/v1beta/models/x:generateContent",
-        "/v1beta/models/x:streamGenerateContent",
+    "generativelanguage.googleapis.com": tuple(
+        f"/{version}/models/x:{method}"
+        for version in ("v1beta", "v1")
+        for method in ("generateContent", "streamGenerateContent")
     ),
 }
 _CALLS = [path for paths in _VENDORS.values() for path in paths]
@@ -36,7 +37,8 @@ def cap_warnings(policy: Policy) -> Iterator[LintMessage]:
 
 
 def has_model_rule(policy: Policy, client: str | None) -> bool:
-    return any(_model_paths(service) for service in _services(policy, client))
+    of_ceiling = policy.ceiling.policy.services.values() if policy.ceiling else ()
+    return any(_model_paths(service) for service in (*_services(policy, client), *of_ceiling))
 
 
 def uncounted_calls(policy: Policy, client: str | None) -> Iterator[LintMessage]:
@@ -63,18 +65,13 @@ def _uncounted_rules(
 ) -> Iterator[tuple[Rule, str, str]]:
     def permitting(method: str, path: str, *operations: Operation) -> list[Rule]:
         decision = decide(policy, PolicyRequest(target, method, path, (), client, operations=operations))
-        # Beside a `model` rule, only a plain `allow` lets a call through that the gate could not read.
-        kinds = ("allow",) if "model" in decision.unread else ("allow", "ask")
-        return [rule for rule in decision.rules if rule.kind in kinds and decision.verdict != "deny"]
+        if decision.verdict == "deny" or (method == "POST" and "model" in decision.unread):
+            return []  # A call on a `model` rule's path is counted, whichever rule allows it.
+        return [rule for rule in decision.rules if rule.kind in ("allow", "ask")]
 
     for path in paths:
         for rule in permitting("POST", path):
-            if not rule.scope:
-                yield (
-                    rule,
-                    f"model calls to {target.host}{path}",
-                    "deny that path, or allow it only by a `model` rule",
-                )
+            yield rule, f"model calls to {target.host}{path}", "deny that path, or give it a `model` rule"
     for path in [*paths, "/v1/realtime"]:
         for rule in permitting("WS", path):
             yield rule, f"model calls in a WebSocket to {target.host}{path}", "allow no WS on that path"
