@@ -4,7 +4,7 @@ FUZZ_SECONDS := 180
 AGENTS := claude codex gemini opencode aider
 TEST_TOOLS := bwrap curl wget git tmux node npm
 # These drive browsers, start many sandboxes or move much data, and would take `make test` past five minutes.
-SLOW_SANDBOX := clients learning files git profile project_policy sources tcp prompt repository jobs
+SLOW_SANDBOX := clients learning files git profile project_policy sources tcp prompt repository jobs max_cost
 SLOW_TESTS := tests/integration $(SLOW_SANDBOX:%=tests/sandbox/test_%.py) tests/agent/test_in_sandbox.py \
 	tests/docs/test_commands.py tests/review/test_page.py tests/traffic/test_memory.py
 
