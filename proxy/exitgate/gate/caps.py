@@ -1,4 +1,4 @@
-"""Holds model calls to the caps on cost: the run's, the job's and the client's. Imported only with one."""
+"""Holds model calls to the caps on cost: the run's, the job's and the client's."""
 
 import asyncio
 import math
