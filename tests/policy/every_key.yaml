@@ -60,6 +60,7 @@ services:
     encoded_slash: literal
     rate: 100/min
     max_upload: 1.5MB
+    scan: redact
     expires: 2099-03-04
   maps:
     hosts: maps.test

@@ -48,6 +48,7 @@ def facts(policy: Policy, outcome: DryRunResult) -> ExplanationJson:
             {"service": s.name, "rate": s.rate and str(s.rate), "max_upload": s.max_upload}
             for s in decision.limited_services
         ],
+        "scan": decision.scan,
         "expires": service.expires.isoformat() if service and service.expires else None,
         "route": None if decision.reason else _route(decision.route, outcome.request.target),
         "waivable": decision.waivable and not decision.captures,
@@ -84,6 +85,8 @@ def _rows(explanation: ExplanationJson) -> Iterator[tuple[str, str]]:
         size = budget["max_upload"]
         limits = (budget["rate"], None if size is None else f"{size:,} bytes a request")
         yield "budget", f"{budget['service']}: {', '.join(filter(None, limits))}"
+    if explanation["scan"]:
+        yield "scan", f"{explanation['scan']}, if it holds a key"
     if explanation["route"] is not None:
         yield from _forwarded(explanation)
 

@@ -7,7 +7,7 @@ carries only the secrets that both allow on it, and is held to the limits and cr
 from dataclasses import replace
 
 from exitgate.policy.decision import Decision, MessageDetails
-from exitgate.policy.model import Ceiling, Route
+from exitgate.policy.model import Ceiling, Route, strictest_scan
 from exitgate.reasons import Reason
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
@@ -38,6 +38,7 @@ def stricter(ceiling: Ceiling, team: Decision, upper: Decision) -> Decision:
         guarded_headers=tuple(dict.fromkeys(team.guarded_headers + upper.guarded_headers)),
         other_credentials=bool(guarding) and all(decision.other_credentials for decision in guarding),
         limited_services=(*team.limited_services, *limited),
+        scan=strictest_scan((team.scan, upper.scan)),
         asked=team.asked or upper.asked,
         waivable=team.waivable and upper.verdict == "allow",
         unread=upper.unread if upper.reason and not upper.unread else team.unread | upper.unread,

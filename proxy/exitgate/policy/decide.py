@@ -16,7 +16,7 @@ from typing import NamedTuple
 from exitgate.policy.decision import DIRECT, NO_DETAILS, Decision, MessageDetails
 from exitgate.policy.hosts import Host, Target
 from exitgate.policy.matching import NO_READINGS, Matches, ReadingSet, RequestReadings, bindings_for
-from exitgate.policy.model import Client, HostBinding, Policy, Route, Service, Verdict
+from exitgate.policy.model import Client, HostBinding, Policy, Route, Service, Verdict, strictest_scan
 from exitgate.policy.request import PolicyRequest
 from exitgate.policy.secrets import Injection, SecretSpec
 from exitgate.policy.shared_hosts import HostSecrets, SharedHost
@@ -160,6 +160,7 @@ def _decision(
         limited_services=tuple(
             service for service in services if service.rate or service.max_upload is not None
         ),
+        scan=strictest_scan(service.scan for service in services if service.scan),
         asked=bool(matches.asked),
         waivable=row.reason in _NOT_ALLOWED and not matches.asked and not model_rule,
         unread=frozenset(matches.readings.unread),

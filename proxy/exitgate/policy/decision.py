@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from exitgate.policy.capture import Capture
 from exitgate.policy.hosts import HostEntry
-from exitgate.policy.model import Route, Service, Verdict
+from exitgate.policy.model import Route, ScanMode, Service, Verdict
 from exitgate.policy.operations import Operation, ProtocolName
 from exitgate.policy.rules import Rule
 from exitgate.policy.secrets import Injection, SecretSpec
@@ -60,6 +60,8 @@ class Decision:
     """The request may carry a credential of its own, although the host has secrets."""
     limited_services: tuple[Service, ...] = ()
     """Every service that matches the target and has a `rate` or a `max_upload`."""
+    scan: ScanMode | None = None
+    """The strictest of every service that matches the target."""
     asked: bool = False
     """Some reading matched an `ask` rule, whatever the verdict."""
     waivable: bool = False

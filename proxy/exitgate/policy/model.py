@@ -41,6 +41,13 @@ class Route:
 type ScanMode = Literal["log", "redact", "deny"]
 type Verdict = Literal["allow", "ask", "deny"]
 
+SCAN_MODES: tuple[ScanMode | None, ...] = (None, "log", "redact", "deny")
+"""From the least strict to the strictest."""
+
+
+def strictest_scan(modes: Iterable[ScanMode | None]) -> ScanMode | None:
+    return max(modes, key=SCAN_MODES.index, default=None)
+
 
 @dataclass(frozen=True, slots=True)
 class HostOverride:
@@ -108,7 +115,7 @@ class Service:
     @property
     def only_quiet(self) -> bool:
         """Such a service is not in the policy's `index`, so requests fare as if it were not there."""
-        if not self.quiet or self.absent_secrets:
+        if not self.quiet or self.absent_secrets or self.scan:
             return False
         return (
             not (self.allow or self.ask or self.deny or self.secrets or self.rate) and self.max_upload is None

@@ -63,5 +63,5 @@ class SharedHost:
 
 def _restricts(service: Service) -> bool:
     """Whether it has anything but secrets that holds for the requests of clients that do not have it."""
-    has_limit = service.rate or service.max_upload is not None
+    has_limit = service.rate or service.scan or service.max_upload is not None
     return bool(service.deny or service.ask or service.capture or service.other_credentials or has_limit)

@@ -103,7 +103,7 @@ def _unused(policy: Policy) -> Iterator[LintMessage]:
         ):
             yield warning(service, f"no client may use {name}: add it to one's `services`, or remove it")
         has_rules = service.allow or service.ask or service.deny or service.quiet
-        if not (has_rules or service.rate) and service.max_upload is None:
+        if not (has_rules or service.rate or service.scan) and service.max_upload is None:
             yield warning(
                 service, f"{name} has no rules, so it allows nothing: add one, such as `allow: read`"
             )

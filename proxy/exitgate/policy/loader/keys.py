@@ -130,6 +130,7 @@ class ServiceModel(PresetServiceModel, total=False):
     tcp: Annotated[bool, "Relay raw tunnels to these HOST:PORT entries, without inspection."]
     rate: Annotated[str, "The most requests in a period, as in 100/min, 5/s, 1000/hour or 5000/day."]
     max_upload: Annotated[str, "The largest body of a request, as in 1MB, 512kB, 1MiB or 0."]
+    scan: Annotated[Literal["log", "redact", "deny"], "What to do about a key that is found in a request."]
     expires: Annotated[str, "The last day on which the service holds, in UTC, as in 2030-12-31; or a time."]
 
 

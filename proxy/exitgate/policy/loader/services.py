@@ -13,13 +13,14 @@ from exitgate.policy.loader.presets import Preset, PresetCache
 from exitgate.policy.loader.problems import FilePosition, Problems
 from exitgate.policy.loader.secrets import parse_location
 from exitgate.policy.loader.shape import check_shape, missing
-from exitgate.policy.model import HostOverride, Route, Service
+from exitgate.policy.model import SCAN_MODES, HostOverride, Route, ScanMode, Service
 from exitgate.policy.quantities import parse_expiry, parse_rate, parse_size
 from exitgate.policy.rules import RULE_KINDS, Rule, RuleKind, parse_rule
 from exitgate.policy.secrets import NAMED, Injection
 
 MAX_NAME = 100
 _VERDICTS: tuple[RuleKind, ...] = ("allow", "ask", "deny")
+_NOT_WITH_TCP = "secrets other_credentials ca_file encoded_slash preset quiet capture scan".split()
 _ROUTE_KEYS = ("connect_to", "ca_file", "private")
 _ONLY_IN_RULES = "${NAME} stands only in rules and in `github_app.repositories`"
 _DIRECT = Route()
@@ -79,6 +80,7 @@ def _build(name: str, node: Node, preset: Preset | None, files: PolicyFiles, pro
         line=line,
         rate=_parsed(node, "rate", parse_rate, problems) if "rate" in keys else None,
         max_upload=_parsed(node, "max_upload", parse_size, problems) if "max_upload" in keys else None,
+        scan=_scan(node) if "scan" in keys else None,
         expires=_parsed(node, "expires", parse_expiry, problems) if "expires" in keys else None,
         inject=read_inject(node["inject"], secrets, problems) if "inject" in keys else (),
         overrides=tuple(_overrides(preset, literal, problems)) if preset else (),
@@ -104,6 +106,11 @@ def _parsed[T](node: Node, key: str, parse: Callable[[str], T], problems: Proble
     except ValueError as error:
         problems.add(node[key].position, str(error))
         return None
+
+
+def _scan(node: Node) -> ScanMode | None:
+    """`check_shape` reports any other word."""
+    return next((mode for mode in SCAN_MODES if mode == node.text("scan")), None)
 
 
 def _preset_rules(
@@ -161,7 +168,7 @@ def _rules(node: Node, kind: RuleKind, literal_slash: bool, problems: Problems) 
 
 def _tcp_conflicts(node: Node) -> Iterator[tuple[str, str]]:
     blind = "the gate cannot see inside a raw tunnel, so with `tcp: true`"
-    for key in ("secrets", "other_credentials", "ca_file", "encoded_slash", "preset", "quiet", "capture"):
+    for key in _NOT_WITH_TCP:
         if node[key].value:
             yield key, f"{blind} there can be no `{key}`"
     for kind in _VERDICTS:
