@@ -1,0 +1,1 @@
+"""Finding keys in what the sandbox sends. Nothing here does any I/O."""

@@ -1,0 +1,160 @@
+"""Finding the policy's secrets, well-known keys and the policy's `patterns` in a body.
+
+Data is searched in blocks at fixed offsets, each with a view of what is around it. So the finds are the
+same however the data arrives, and what a stream holds back is a matter of counting bytes. Were it to hold
+back only what might begin a secret, the sandbox could spell the secret out.
+
+A quick search says which kinds a block may hold. Only then are its escapes undone, for the exact search.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from exitgate.credentials.keyring import Keyring
+from exitgate.credentials.scan.escapes import Unescaped
+from exitgate.credentials.scan.fingerprints import fingerprint
+from exitgate.credentials.scan.kinds import KINDS, KeyMatch, keys_of, private_keys_in
+from exitgate.credentials.scan.private_keys import HEADER
+from exitgate.policy.model import Policy
+from exitgate.policy.scan_patterns import PatternSet, compiled, however_escaped
+
+BLOCK = 48 * 1024
+AHEAD = 16 * 1024
+"""A key that is no longer than this is seen whole, wherever it starts."""
+_BEHIND = 1024
+
+
+class Find(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    fingerprint: str
+
+
+class Scanner:
+    def __init__(self, policy: Policy, keyring: Keyring, key: bytes) -> None:
+        self._settings = policy.scanning
+        self._keyring = keyring
+        self._key = key
+        self._kinds = _quick_kinds()
+        self._patterns = [(pattern, compiled(pattern.regex)) for pattern in policy.scanning.patterns]
+        keyring.shared_forms()  # Compiles them now.
+
+    def find(self, data: bytes) -> list[Find]:
+        """In order, and none overlaps another."""
+        return self.stream().finish(data)[1]
+
+    def stream(self) -> "ScanStream":
+        return ScanStream(self)
+
+    def search(self, window: bytes) -> list[Find]:
+        """All that one block and its surroundings hold. These finds may overlap."""
+        secrets = list(self._secrets(window))
+        numbers = self._kinds.matching(window)
+        patterns = [(pattern, search) for pattern, search in self._patterns if search.may_match(window)]
+        if not (secrets or numbers or patterns):
+            return []
+        unescaped = Unescaped(window)
+        text = self._without_placeholders(unescaped.text)
+        keys = list(keys_of([KINDS[number] for number in numbers if number < len(KINDS)], text))
+        keys += private_keys_in(unescaped.text)
+
+        excused = self._settings.excused
+        found = [(unescaped.whole_escapes(key.start, key.end), key, excused) for key in secrets]
+        found += [(unescaped.as_sent(key.start, key.end), key, excused) for key in keys]
+        for pattern, search in patterns:
+            for start, end in search.spans(text):
+                key = KeyMatch(start, end, pattern.name, text[start:end])
+                found.append((unescaped.as_sent(start, end), key, pattern.excused))
+        prints = {value: fingerprint(self._key, value) for value in {key.value for _, key, _ in found}}
+        return [
+            Find(*span, key.kind, prints[key.value])
+            for span, key, excuses in found
+            if prints[key.value] not in excuses
+        ]
+
+    def _secrets(self, window: bytes) -> Iterator[KeyMatch]:
+        likely = self._keyring.shared_forms().anchored_in(window)
+        # A job has few values of its own, and a plain search for them needs no compiling.
+        likely += [each for each in self._keyring.job_forms() if each.form.anchor in window]
+        for name, value, form in likely:
+            for start, end in form.spans(window):
+                yield KeyMatch(start, end, f"secret:{name}", value.reveal())
+
+    def _without_placeholders(self, text: bytes) -> bytes:
+        blanked = bytearray(text)
+        for hit in self._keyring.finder.find(text):
+            blanked[hit.start : hit.end] = b"\n" * (hit.end - hit.start)
+        return bytes(blanked)
+
+
+class ScanStream:
+    """Each call gives the bytes that may now go on, and the finds in them, with offsets into them."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._reset()
+
+    def _reset(self) -> None:
+        # All offsets count from the start of the data. The buffer begins at `_base`.
+        self._buffer = bytearray()
+        self._base = 0
+        self._searched = 0
+        self._released = 0
+        self._covered = 0
+        self._kind_ends: dict[str, int] = {}
+
+    def feed(self, chunk: bytes) -> tuple[bytes, list[Find]]:
+        self._buffer += chunk
+        return self._advance(BLOCK + AHEAD)
+
+    def flush(self) -> tuple[bytes, list[Find]]:
+        """Ends a body or a message. The stream can then take the next."""
+        return self.finish(b"")
+
+    def finish(self, chunk: bytes) -> tuple[bytes, list[Find]]:
+        self._buffer += chunk
+        result = self._advance(1)
+        self._reset()
+        return result
+
+    def _advance(self, needed: int) -> tuple[bytes, list[Find]]:
+        finds: list[Find] = []
+        while self._base + len(self._buffer) - self._searched >= needed:
+            finds += self._next_block()
+        end = max(self._searched, self._covered)
+        released = self._slice(self._released, end)
+        self._released = end
+        keep_from = max(0, self._searched - _BEHIND)
+        del self._buffer[: keep_from - self._base]
+        self._base = keep_from
+        return released, finds
+
+    def _next_block(self) -> Iterator[Find]:
+        first, origin = self._searched, max(0, self._searched - _BEHIND)
+        self._searched += BLOCK
+        finds = self._scanner.search(self._slice(origin, self._searched + AHEAD))
+        for find in sorted(finds, key=lambda find: (find.start, -find.end)):
+            start, end = origin + find.start, origin + find.end
+            if not first <= start < self._searched or start < self._kind_ends.get(find.kind, 0):
+                continue
+            self._kind_ends[find.kind] = end
+            if end > self._covered:  # Of one that overlaps another kind's, the rest counts.
+                start, self._covered = max(start, self._covered), end
+                yield Find(start - self._released, end - self._released, find.kind, find.fingerprint)
+
+    def _slice(self, start: int, end: int) -> bytes:
+        return bytes(memoryview(self._buffer)[start - self._base : end - self._base])
+
+
+def scanner_for(policy: Policy, keyring: Keyring, key: bytes) -> Scanner:
+    """The first call for a policy compiles, so make it off the event loop. Those for its jobs are cheap."""
+    return Scanner(policy, keyring, key)
+
+
+@cache
+def _quick_kinds() -> PatternSet:
+    """Numbered as KINDS is, with private keys last."""
+    keys = [f"(?:{however_escaped(kind.prefix)})" + r"""[\w%\\+/.=:>"' \t-]{16}""" for kind in KINDS]
+    return PatternSet([*keys, however_escaped(HEADER)])
