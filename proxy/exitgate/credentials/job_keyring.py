@@ -12,7 +12,8 @@ from weakref import ref
 from exitgate.credentials import refusals
 from exitgate.credentials.finder import JobFinder
 from exitgate.credentials.keyring import Keyring
-from exitgate.credentials.mask.masker import REMEMBERED_VALUES, Masker, ValueHistory
+from exitgate.credentials.mask.index import FormIndex
+from exitgate.credentials.mask.masker import REMEMBERED_VALUES, Masker, NamedForm, ValueHistory
 from exitgate.credentials.placeholders import for_job, placeholders_for
 from exitgate.credentials.sources import Secret, SourceError, leases, noun
 from exitgate.policy.jobs import JOB_PARAM, Params, fill, names_in
@@ -108,6 +109,12 @@ class JobKeyring(Keyring):
         for name, own in self._own.items():
             found += [(*span, name) for span in Masker([own.history()]).spans(data)]
         return found
+
+    def shared_forms(self) -> FormIndex:
+        return self._shared.shared_forms()
+
+    def job_forms(self) -> list[NamedForm]:
+        return [each for name, own in self._own.items() for each in own.history().named_forms(name)]
 
     def _is_given(self, name: str) -> bool:
         return isinstance(self.specs[name].source, JobSource)

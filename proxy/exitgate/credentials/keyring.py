@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Self
 from exitgate.credentials import refusals, sources
 from exitgate.credentials.finder import SubstringIndex
 from exitgate.credentials.mask.forms import Form, job_token_forms
-from exitgate.credentials.mask.masker import Masker, ValueHistory
+from exitgate.credentials.mask.index import FormIndex
+from exitgate.credentials.mask.masker import Masker, NamedForm, ValueHistory
 from exitgate.credentials.placeholders import Placeholders, issue, placeholders
 from exitgate.credentials.sources import Secret, SourceError, SourceGuard
 from exitgate.credentials.sources.leases import Leases
@@ -46,6 +47,7 @@ class Keyring(Placeholders):
         self._taken: dict[str, LeasedValues] = {}
         self._maskers: dict[frozenset[str], Masker] = {}
         self._forms: SubstringIndex[tuple[str, Form]] | None = None
+        self._named_forms: FormIndex | None = None
         self._all_placeholders = "\n".join(text for own in issued.values() for text in own.values())
 
     @classmethod
@@ -160,7 +162,7 @@ class Keyring(Placeholders):
         """Masks and redacts a value that has not come from the secret's source."""
         if name in self._histories:
             self._histories[name].add(secret)
-            self._forms = None
+            self._forms = self._named_forms = None
 
     def redact_also(self, name: str, secret: Secret) -> None:
         """For a value that is none of the policy's. The keyrings of later policies redact it too."""
@@ -193,6 +195,18 @@ class Keyring(Placeholders):
             found += [(*span, name) for span in form.spans(data)]
         return found
 
+    def shared_forms(self) -> FormIndex:
+        """Those of every value that is no job's own. It is compiled again only when a value is added."""
+        if self._named_forms is None:
+            histories = self._histories.items()
+            self._named_forms = FormIndex(
+                each for name, history in histories for each in history.named_forms(name)
+            )
+        return self._named_forms
+
+    def job_forms(self) -> list[NamedForm]:
+        return []
+
     def _need_signer(self, name: str) -> None:
         signing = self.specs[name].signing
         if signing and signing.key_id == name:
@@ -213,7 +227,7 @@ class Keyring(Placeholders):
             raise SourceError(f"holds the placeholder of {owner}, or a part of it, and not a real value")
         for each in (*keys, secret):
             self._histories[name].add(each, in_hex=self.specs[name].signing is not None)
-        self._forms = None
+        self._forms = self._named_forms = None
         self._values[name] = secret
 
     def _form_index(self) -> SubstringIndex[tuple[str, Form]]:

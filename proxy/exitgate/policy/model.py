@@ -16,6 +16,7 @@ from exitgate.policy.quantities import Rate
 from exitgate.policy.request import PolicyRequest
 from exitgate.policy.rules import Rule
 from exitgate.policy.sandbox import SandboxSettings
+from exitgate.policy.scan_patterns import ScanSettings
 from exitgate.policy.secrets import Injection, SecretSource, SecretSpec
 from exitgate.reasons import Reason
 
@@ -209,6 +210,7 @@ class Policy:
 
     uses_store: bool = False
     """Some client has `jobs` or a `budget`."""
+    scanning: ScanSettings = field(default_factory=ScanSettings)
     ceiling: Ceiling | None = field(default=None, repr=False)
     defined_at: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For a ceiling's errors: the file and line of keys such as `secrets.NAME` and `sandbox.ro`."""

@@ -6,6 +6,7 @@ only what might begin a secret, the timing of an echo would spell the secret out
 """
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from exitgate.credentials.finder import SubstringIndex
 from exitgate.credentials.mask.forms import Form, Span, forms_of, hex_form, longest_form
@@ -18,6 +19,12 @@ _FEW_SECRETS = 16
 _USUAL_BYTES = 512
 _USUAL_LINE = 128
 _CONTROLS_TO_ZERO = bytes(byte >= 0x20 and byte != 0x7F for byte in range(256))
+
+
+class NamedForm(NamedTuple):
+    secret: str
+    value: Secret
+    form: Form
 
 
 class ValueHistory:
@@ -38,6 +45,11 @@ class ValueHistory:
             del self._values[next(iter(self._values))]
         self.forms = tuple(form for forms in self._values.values() for form in forms)
         self.hold = max(self.hold, longest_form(_USUAL_BYTES if len(value) <= _USUAL_BYTES else MAX_BYTES))
+
+    def named_forms(self, name: str) -> list[NamedForm]:
+        return [
+            NamedForm(name, Secret(value), form) for value, forms in self._values.items() for form in forms
+        ]
 
 
 class Masker:
