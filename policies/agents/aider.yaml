@@ -55,12 +55,15 @@ secrets:
 services:
   aider-anthropic:
     preset: anthropic@2
+    scan: redact
     secrets: [ANTHROPIC_API_KEY]
   aider-openai:
     preset: openai@2
+    scan: redact
     secrets: [OPENAI_API_KEY]
   aider-gemini:
     preset: gemini@1
+    scan: redact
     secrets: [GEMINI_API_KEY]
   # It has an older copy of this list, so it can do without a host on which anyone can publish.
   aider-prices:

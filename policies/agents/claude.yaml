@@ -83,6 +83,7 @@ secrets:
 services:
   claude-api:
     preset: anthropic@2
+    scan: redact
     allow:
       # An organisation's managed settings
       - GET /api/claude_code/settings

@@ -85,9 +85,11 @@ secrets:
 services:
   codex-api:
     preset: openai@2
+    scan: redact
     secrets: [OPENAI_API_KEY]
   codex-chatgpt:
     hosts: [chatgpt.com]
+    scan: redact
     allow:
       - model /backend-api/codex/responses
       - model /backend-api/codex/responses/compact

@@ -13,9 +13,11 @@ secrets:
 services:
   exitgate-anthropic:
     preset: anthropic@2
+    scan: redact
     secrets: [ANTHROPIC_API_KEY]
   exitgate-openai:
     preset: openai@2
+    scan: redact
     secrets: [OPENAI_API_KEY]
 
 tests:

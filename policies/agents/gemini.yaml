@@ -64,10 +64,12 @@ secrets:
 services:
   gemini-api:
     preset: gemini@1
+    scan: redact
     secrets: [GEMINI_API_KEY]
   # The login is good for all of Google Cloud, so each call is named.
   gemini-code-assist:
     hosts: [cloudcode-pa.googleapis.com]
+    scan: redact
     allow:
       - model /v1internal:generateContent
       - model /v1internal:streamGenerateContent

@@ -47,12 +47,15 @@ secrets:
 services:
   opencode-anthropic:
     preset: anthropic@2
+    scan: redact
     secrets: [ANTHROPIC_API_KEY]
   opencode-openai:
     preset: openai@2
+    scan: redact
     secrets: [OPENAI_API_KEY]
   opencode-gemini:
     preset: gemini@1
+    scan: redact
     secrets: [GOOGLE_GENERATIVE_AI_API_KEY]
   # Without its list of models, it knows none that is newer than itself.
   opencode-models:

@@ -1,0 +1,32 @@
+"""The keys in a text that is to be logged or shown. One that is excused from `scan` is left out as well."""
+
+from collections.abc import Sequence
+
+from exitgate.credentials.scan.escapes import Unescaped
+from exitgate.credentials.scan.kinds import known_keys_in
+from exitgate.policy.model import Policy
+from exitgate.policy.scan_patterns import ScanPattern, compiled
+
+
+def patterns_in_use(policy: Policy) -> Sequence[ScanPattern]:
+    """There are none unless some service scans."""
+    policies = [policy, policy.ceiling.policy] if policy.ceiling else [policy]
+    scans = any(service.scan for each in policies for service in each.services.values())
+    return policy.scanning.patterns if scans else ()
+
+
+def keys_to_redact(data: bytes, patterns: Sequence[ScanPattern]) -> list[tuple[int, int, str]]:
+    """The start, the end and a name for each. `data` is UTF-8, and no character is cut in two."""
+    found = [(key.start, key.end, key.kind) for key in known_keys_in(data.decode("latin-1"))]
+    if likely := [pattern for pattern in patterns if compiled(pattern.regex).may_match(data)]:
+        unescaped = Unescaped(data)
+        for pattern in likely:
+            spans = compiled(pattern.regex).spans(unescaped.text)
+            found += [(*unescaped.as_sent(*span), pattern.name) for span in spans]
+    return [(_edge(data, start, -1), _edge(data, end, 1), f"key:{kind}") for start, end, kind in found]
+
+
+def _edge(data: bytes, position: int, step: int) -> int:
+    while position < len(data) and data[position] & 0xC0 == 0x80:
+        position += step
+    return position
