@@ -17,6 +17,8 @@ HELD_BYTES = 4 * 1024**3
 """The disk space that all their bodies share. One client gets half."""
 RESENT_BODY_BYTES = 1024 * 1024
 """How much of an upload is kept, to be sent again if the origin says that it did not process it."""
+MAX_FINDINGS = 100
+"""How many keys are logged of one request or WebSocket. The rest are still redacted or denied."""
 SHOWN_BODY_BYTES = 16 * 1024
 PIECE_BYTES = 96 * 1024
 """How much is read from a socket, or passed on, at a time."""

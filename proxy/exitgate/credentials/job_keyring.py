@@ -73,6 +73,7 @@ class JobKeyring(Keyring):
     ) -> None:
         placeholders = for_job(shared.issued[client], key, dict(params)[JOB_PARAM])
         self.specs = shared.specs
+        self.patterns = shared.patterns
         self.issued = {client: placeholders}
         self.finder = JobFinder(shared.finder, client, placeholders)
         self._shared = shared

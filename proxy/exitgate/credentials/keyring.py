@@ -14,10 +14,12 @@ from exitgate.credentials.mask.forms import Form, job_token_forms
 from exitgate.credentials.mask.index import FormIndex
 from exitgate.credentials.mask.masker import Masker, NamedForm, ValueHistory
 from exitgate.credentials.placeholders import Placeholders, issue, placeholders
+from exitgate.credentials.scan.logged_text import keys_to_redact, patterns_in_use
 from exitgate.credentials.sources import Secret, SourceError, SourceGuard
 from exitgate.credentials.sources.leases import Leases
 from exitgate.errors import StartError
 from exitgate.policy.model import Ceiling, Policy
+from exitgate.policy.scan_patterns import ScanPattern
 from exitgate.policy.secrets import EnvSource, FileSource, SecretSpec, field_of, is_per_job, whole
 
 if TYPE_CHECKING:
@@ -40,6 +42,8 @@ class Keyring(Placeholders):
         """The secrets that have a value only in a job's keyring."""
         self.team_tokens: frozenset[str] = frozenset()
         """The names of the tokens whose sources a team chose, and its ceiling did not. Earlier ones too."""
+        self.patterns: Sequence[ScanPattern] = ()
+        """Those whose matches are redacted."""
         self._leases: Leases = Leases(specs, earlier._leases if earlier else None, guard)
         self._values: dict[str, Secret] = {}
         self._histories: dict[str, ValueHistory] = {name: ValueHistory() for name in specs}
@@ -67,6 +71,7 @@ class Keyring(Placeholders):
                 specs[_token(client.name)] = SecretSpec(_token(client.name), client.token)
         with_jobs = {client.name for client in policy.clients.values() if client.jobs}
         keyring = cls(specs, issue(policy, key), earlier, guard, with_jobs)
+        keyring.patterns = patterns_in_use(policy)
         if policy.ceiling:
             keyring._mask_unused(policy.ceiling, earlier)
             own = policy.ceiling.team.clients.keys() - policy.ceiling.policy.clients.keys()
@@ -174,19 +179,15 @@ class Keyring(Placeholders):
             self._maskers[names] = Masker([self._histories[name] for name in names])
         return self._maskers[names]
 
-    def redact(self, text: str, mark: Callable[[str], str] = "{{{}}}".format) -> str:
-        """The text with its secret's mark, by default `{NAME}`, for every value and every placeholder."""
+    def redact(self, text: str) -> str:
+        """For the log and for messages: `{NAME}` for a secret, and `{key:KIND}` for any other key."""
         data = text.encode(errors="surrogatepass")
-        found = self.find_all(data)
-        if not found:
-            return text
-        pieces = []
-        position = 0
-        for start, end, name in sorted(found, key=lambda place: (place[0], -place[1])):
-            if end > position:
-                pieces += [data[position:start], mark(name).encode()]
-                position = end
-        return b"".join([*pieces, data[position:]]).decode(errors="surrogatepass")
+        return _marked(text, data, self.find_all(data) + keys_to_redact(data, self.patterns), "{{{}}}".format)
+
+    def replace_secrets(self, text: str, mark: Callable[[str], str]) -> str:
+        """The text with its secret's mark for every value and every placeholder."""
+        data = text.encode(errors="surrogatepass")
+        return _marked(text, data, self.find_all(data), mark)
 
     def find_all(self, data: bytes) -> list[tuple[int, int, str]]:
         """The start, the end and the name of all that is to be redacted."""
@@ -236,6 +237,18 @@ class Keyring(Placeholders):
             forms += [("job:token", form) for form in job_token_forms()]
             self._forms = SubstringIndex((form.anchor, (name, form)) for name, form in forms)
         return self._forms
+
+
+def _marked(text: str, data: bytes, found: list[tuple[int, int, str]], mark: Callable[[str], str]) -> str:
+    if not found:
+        return text
+    pieces = []
+    position = 0
+    for start, end, name in sorted(found, key=lambda place: (place[0], -place[1])):
+        if end > position:
+            pieces += [data[position:start], mark(name).encode()]
+            position = end
+    return b"".join([*pieces, data[position:]]).decode(errors="surrogatepass")
 
 
 def _token(client: str) -> str:

@@ -2,13 +2,14 @@
 
 import asyncio
 import io
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 from exitgate.approvals.spool import Spool
 from exitgate.engine.shares import ClientShare
 from exitgate.engine.transport.connection import SMALL_PIECE_BYTES, Stream
-from exitgate.gate.flow import UploadLimit
+from exitgate.gate.flow import BodyFilter, UploadLimit
 from exitgate.http.fields import declared_length, tokens
 from exitgate.http.messages import END, Headers, Part, Request, interim_continue
 from exitgate.limits import BUFFERED_BODY_BYTES, PIECE_BYTES, RESENT_BODY_BYTES
@@ -38,6 +39,9 @@ class RequestBody:
         self._spool: Spool | None = None
         self._unspooled = 0
         self._after_spool: list[Part] = []
+        self._filter: BodyFilter | None = None
+        self._unfiltered: deque[Part] = deque()
+        """What has been taken from the client, and has yet to pass the filter."""
 
     @property
     def whole(self) -> bool:
@@ -49,7 +53,9 @@ class RequestBody:
 
     def unreserved_bytes(self) -> int:
         being_read = self._being_read.tell() if self._being_read else 0
-        return max(0, being_read + self.size_ahead - self._memory.size)
+        unfiltered = sum(len(part) for part in self._unfiltered if isinstance(part, bytes))
+        unfiltered += self._filter.held_bytes if self._filter else 0
+        return max(0, being_read + unfiltered + self.size_ahead - self._memory.size)
 
     def limit(self, limit: UploadLimit | None) -> None:
         self._limit = limit
@@ -79,11 +85,33 @@ class RequestBody:
     async def _receive(self) -> Part:
         """What follows `ahead`."""
         if not self._spool:
-            return await self._client.receive()
+            return await self._from_client()
         await self._share.pause()
         piece = self._spool.read(self._unspooled, PIECE_BYTES)
         self._unspooled += len(piece)
         return piece or self._after_spool.pop(0)
+
+    async def _from_client(self) -> Part:
+        while self._filter:
+            await self._share.pause()
+            part = self._unfiltered.popleft() if self._unfiltered else await self._client.receive()
+            if not isinstance(part, bytes):
+                self._unfiltered.appendleft(part)
+                released, self._filter = self._filter.feed(b"", last=True), None
+            else:
+                released = self._filter.feed(part, last=False)
+            if released:
+                return released
+        return self._unfiltered.popleft() if self._unfiltered else await self._client.receive()
+
+    def pass_through(self, body_filter: BodyFilter) -> None:
+        assert not self._spool
+        self._filter = body_filter
+        self._unfiltered.extend(piece for part in self.ahead for piece in pieces(part))
+        self.ahead = []
+
+    async def reserve(self, size: int) -> None:
+        await self._memory.reserve(size)
 
     async def read(self, limit: int) -> bytes | None:
         if (declared_length(self._request.headers.fields) or 0) > limit:
@@ -128,7 +156,7 @@ class RequestBody:
         self._spool = spool
         self.invite()
         while END not in self._after_spool:
-            part = self.ahead.pop(0) if self.ahead else await self._client.receive()
+            part = self.ahead.pop(0) if self.ahead else await self._from_client()
             if not isinstance(part, bytes):
                 self._after_spool.append(part)
                 continue
@@ -142,10 +170,13 @@ class RequestBody:
 
     @property
     def trailers(self) -> list[tuple[bytes, bytes]]:
-        return [field for part in self._after_spool if isinstance(part, Headers) for field in part.fields]
+        parts = self._after_spool or self.ahead
+        return [field for part in parts if isinstance(part, Headers) for field in part.fields]
 
     async def gather(self) -> None:
         """Take the body into `ahead` if it is all there, or is short and comes within a moment."""
+        if self._filter or self._unfiltered:
+            return
         client = self._client
         if not client.complete and 0 < (declared_length(self._request.headers.fields) or 0) < PIECE_BYTES:
             self.invite()
@@ -191,7 +222,15 @@ class RequestBody:
         self._memory.shrink(self.size_ahead)
 
     def close(self) -> None:
-        self.ahead, self._being_read = [], None
+        self.ahead, self._being_read, self._filter = [], None, None
+        self._unfiltered.clear()
         self._memory.shrink(0)
         if self._spool:
             self._spool.close()
+
+
+def pieces(part: Part) -> Iterable[Part]:
+    """A body that was read whole goes on like any other, or each layer below would hold a copy of it."""
+    if not isinstance(part, bytes):
+        return (part,)
+    return (part[start : start + PIECE_BYTES] for start in range(0, len(part), PIECE_BYTES))

@@ -1,13 +1,12 @@
 """Carrying an admitted request to its origin, and the answer back through the gate's filter."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from exitgate import faults
-from exitgate.engine.body import RequestBody
+from exitgate.engine.body import RequestBody, pieces
 from exitgate.engine.mitm.codec import StreamBroken
 from exitgate.engine.outbound import SAFE_METHODS, choose_protocol, has_body, outbound
 from exitgate.engine.shares import ClientShare
@@ -193,6 +192,7 @@ class Relay:
         stream = self._use(origin, body=not bodiless)
         stream.repeatable = repeatable
         stream.send_head(head, end=bodiless)
+        self._flow.sent_whole = bodiless
         # Only in HTTP/2 can an origin say that it did not process a request.
         body.resendable = body.resendable and (repeatable or http2)
         if bodiless or (body.whole and not http2 and body.size_ahead <= PIECE_BYTES):
@@ -211,7 +211,7 @@ class Relay:
     async def _upload_rest(self, forward: Forward, origin: Stream) -> None:
         try:
             while not origin.end_sent:
-                for piece in _pieces(await self.body.next_to_send()):
+                for piece in pieces(await self.body.next_to_send()):
                     if isinstance(piece, bytes):
                         await self._share.pause()
                     await self._send_to_origin(forward, origin, piece)
@@ -226,6 +226,7 @@ class Relay:
         self._check_upload(body.bytes_sent + size, whole=not isinstance(part, bytes))
         await body.count_sent(size)
         origin.send(self._gate.filter_trailers(forward, part) if isinstance(part, Headers) else part)
+        self._flow.sent_whole = part is END
 
     def _check_upload(self, size: int, *, whole: bool) -> None:
         assert self._flow.request
@@ -311,13 +312,6 @@ class Relay:
         self.client_stream.on_broken = on_broken
         self._tunnel = Tunnel(self._flow, self.body, self._share, self.client_stream, self._origin)
         return self._tunnel
-
-
-def _pieces(part: Part) -> Iterable[Part]:
-    """A body that was read whole goes out like any other, or each layer below would hold a copy of it."""
-    if not isinstance(part, bytes):
-        return (part,)
-    return (part[start : start + PIECE_BYTES] for start in range(0, len(part), PIECE_BYTES))
 
 
 def _filtered_head(response: Response, response_filter: ResponseFilter) -> Response:

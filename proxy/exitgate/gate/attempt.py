@@ -28,6 +28,7 @@ from exitgate.reasons import Refusal
 if TYPE_CHECKING:
     from exitgate.gate.model_call import ModelCall
     from exitgate.gate.refresh import Refresh
+    from exitgate.gate.scanning import Scan
     from exitgate.jobs.live import LiveJob
     from exitgate.jobs.meter import Meter
 
@@ -73,6 +74,7 @@ class Attempt:
     quiet: bool = False
     refresh: "Refresh | None" = None
     """If it is a login's refresh."""
+    scan: "Scan | None" = None
 
     def __post_init__(self) -> None:
         """Taken now, because the flow's request will be given the real secrets."""
@@ -81,7 +83,20 @@ class Attempt:
             self.path, _, self.query = sent.data.path.decode("latin-1").partition("?")
 
     def redact(self, text: str) -> str:
-        return self.snapshot.keyring.redact(text)
+        redact = self.snapshot.keyring.redact
+        text = redact(text)
+        if self.target and self.target.host in text:
+            for spelling in self.host_spellings()[1:]:
+                if (redacted := redact(spelling)) != spelling:
+                    return text.replace(self.target.host, redacted.lower())
+        return text
+
+    def host_spellings(self) -> list[str]:
+        """The target's host is in lower case, in which a key may not be recognised. It comes first."""
+        assert self.target
+        host, sent = self.target.host, self.flow.connection_info.connect or self.flow.request
+        as_sent = sent.data.authority[: len(host)].decode("latin-1") if sent else host
+        return list(dict.fromkeys([host, as_sent if as_sent.lower() == host else host, host.upper()]))
 
     @property
     def sender(self) -> str | None:
@@ -134,6 +149,8 @@ class Attempt:
             record["approval"] = self.approval
         if self.quiet:
             record["quiet"] = True
+        if self.scan and self.scan.findings:
+            record["findings"] = list(self.scan.findings)
         if self.removed and not refusal:
             record["removed"] = _names(self.removed)
         if request and request.operations:
@@ -183,10 +200,14 @@ class Attempt:
             record["removed"] = _names([*removed, *(f"request:{name}" for name in self.removed_trailers)])
         if self.refresh:
             record["captured"] = self.refresh.written
+        if self.scan and self.scan.findings:
+            record["findings"] = self.scan.findings
         return record
 
     def denial(self, refusal: Refusal, allow_command: str | None = None) -> Response:
         asked, why, fix = (self.redact(text) for text in (self._asked(), refusal.why, refusal.fix))
+        if self.target and self.redact(self.target.host) != self.target.host:
+            fix = ""  # It would name a service after the host, in a spelling that is not redacted.
         command = (
             f"{allow_command} {self.flow.id}" if allow_command and fix and self._can_be_allowed() else None
         )

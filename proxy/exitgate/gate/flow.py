@@ -11,6 +11,7 @@ from exitgate.http.fields import Fields
 from exitgate.http.messages import Request, proxy_login
 from exitgate.network.upstream_proxy import UpstreamProxy
 from exitgate.policy.hosts import Target
+from exitgate.quota import Reservation
 from exitgate.reasons import Refusal
 
 
@@ -45,6 +46,13 @@ class UploadLimit:
     why: str
 
 
+class BodyFilter(Protocol):
+    held_bytes: int
+
+    def feed(self, chunk: bytes, *, last: bool) -> bytes:
+        """What may be sent now. In all it gives as many bytes as it takes. May raise a `Refusal`."""
+
+
 class Body(Protocol):
     """A request's body. Whatever the gate reads of it is still sent in full."""
 
@@ -64,12 +72,18 @@ class Body(Protocol):
     def replace(self, body: bytes) -> None:
         """After `read` gave all of it."""
 
+    async def reserve(self, size: int) -> None:
+        """Memory for a longer body, before `replace`."""
+
+    def pass_through(self, body_filter: BodyFilter) -> None:
+        """From now on it is read, set aside and sent as the filter gives it, from its first byte."""
+
     async def move_to(self, spool: Spool) -> None:
         """All of it, to be sent from there later."""
 
     @property
     def trailers(self) -> Fields:
-        """After `move_to`."""
+        """After `move_to`, or after `read` gave all of it."""
 
 
 class Share(Protocol):
@@ -79,6 +93,11 @@ class Share(Protocol):
 
     def run(self, work: Callable[[], object], *, first: bool = False) -> None:
         """In this share's turn. With `first`, before any of its work that is waiting."""
+
+    async def pause(self) -> None:
+        """Gives way to other clients, if this share's turn is over."""
+
+    def reservation(self) -> Reservation: ...
 
 
 class FillMessage(Protocol):
@@ -104,6 +123,8 @@ class Flow:
 
         self.address: str | None = None
         """The origin's, once it has been connected to."""
+        self.sent_whole = False
+        """The origin has been sent the request's end."""
         self.status: int | None = None
         self.bytes_received = 0
         self.failure: Refusal | None = None

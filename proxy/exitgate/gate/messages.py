@@ -1,4 +1,4 @@
-"""Putting secrets into a WebSocket's messages.
+"""Scanning a WebSocket's messages, and then putting secrets into them.
 
 A message that gets a secret, or is refused, has a `request` record of its own, so that every reader of the
 log counts the secret's use. The rules are those of the handshake: if they change, the WebSocket is ended.
@@ -18,7 +18,7 @@ from exitgate.reasons import Refusal
 
 @dataclass(frozen=True, slots=True)
 class MessageInjector:
-    rules: MessageRules
+    rules: MessageRules | None
     handshake: Attempt
     audit: AuditLog
     in_force: Callable[[], Snapshot]
@@ -33,6 +33,10 @@ class MessageInjector:
             raise
 
     async def _fill(self, message: bytes, text: bool) -> bytes:
+        if scan := self.handshake.scan:
+            message = await scan.message(message)
+        if self.rules is None:
+            return message
         while True:
             snapshot = self.in_force()
             plan = self.rules.plan(snapshot.keyring, message, self.handshake.client, text=text)
@@ -49,6 +53,8 @@ class MessageInjector:
     def _record(self, refusal: Refusal | None, secrets: Sequence[str]) -> RequestRecord:
         record = self.handshake.request_record(refusal)
         record.pop("removed", None)
+        if self.handshake.scan:
+            self.handshake.scan.findings.clear()
         record["id"] = token_hex(8)
         record["message_of"] = self.handshake.flow.id
         record["secrets"] = list(secrets)

@@ -11,7 +11,9 @@ from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from exitgate import faults
 from exitgate.gate import normalise, secrets, verdicts
@@ -32,6 +34,9 @@ from exitgate.policy.decide import Decision, PolicyRequest, decide, is_tcp
 from exitgate.policy.hosts import Target
 from exitgate.policy.model import Route
 from exitgate.reasons import Reason, Refusal
+
+if TYPE_CHECKING:
+    from exitgate.gate.scanning import Scanners
 
 _MOMENT_SECONDS = 0.02
 """A request that has waited longer is judged again, since a token or a service may have ended meanwhile."""
@@ -60,6 +65,7 @@ class Gate:
         self._approver = approver
         self._rates = verdicts.Rates()
         self._parsers = Parsers()
+        self._scanners: Scanners | None = None
         self._refreshes: defaultdict[tuple[Path, str | None], deque[float]] = defaultdict(deque)
         self._live: set[Attempt] = set()
         self.senders = Senders(settings)
@@ -111,6 +117,8 @@ class Gate:
         response_filter = plan.filter(attempt.snapshot.keyring, attempt.head[1])
         admitted = Forward(destination, response_filter, attempt, fill_message=self._message_filler(attempt))
         self._settings.audit.write_or_refuse("request", attempt.request_record(None))
+        if attempt.scan:
+            attempt.scan.findings.clear()
         return admitted
 
     async def _judge(self, attempt: Attempt) -> tuple[Decision, secrets.InjectionPlan]:
@@ -123,6 +131,10 @@ class Gate:
             policy, flow, request = snapshot.policy, attempt.flow, attempt.request
             attempt.decision = decision = decide(policy, request)
             verdicts.limit_upload(flow, decision.limited_services)
+            if decision.scan and not (attempt.scan or attempt.approved_secrets is not None):
+                await self._scan(attempt, request, decision)
+                continue  # To judge what is left of it.
+            verdicts.still_scanned(snapshot.policy, attempt, decision)
             if decision.unread:
                 request, decision = await read_operations(self._parsers, policy, flow, request, decision)
                 attempt.request, attempt.decision = request, decision
@@ -131,15 +143,33 @@ class Gate:
                     policy, request, decision, report_only=self._may_waive(request.target)
                 )
                 plan = await secrets.plan(policy, snapshot.keyring, flow, request, decision)
+                if attempt.scan:
+                    attempt.scan.check()
                 await self._check_refresh(attempt, request, decision)
             if snapshot is self.senders.in_force(attempt):
                 attempt.secrets, attempt.judged = plan.names, True
                 return decision, plan
 
+    async def _scan(self, attempt: Attempt, request: PolicyRequest, decision: Decision) -> None:
+        flow, snapshot = attempt.flow, attempt.snapshot
+        assert flow.request and decision.scan
+        if not self._scanners:
+            scanning = await asyncio.to_thread(import_module, "exitgate.gate.scanning")
+            self._scanners = self._scanners or scanning.Scanners(self._settings.placeholder_key)
+        assert self._scanners
+        attempt.scan = scan = await self._scanners.start(decision.scan, snapshot, flow)
+        scan.head(attempt.host_spellings())
+        if decision.denied_outright or not decision.unread:  # No body is waited for in vain.
+            verdicts.enforce(snapshot.policy, request, decision, report_only=self._may_waive(request.target))
+        if not scan.refusal:
+            await scan.body(is_model_call="model" in decision.unread)
+        attempt.request = normalise.normalise(flow.connection_info, flow.request, request.target, attempt.client)
+        attempt.head = flow.request.data.path, flow.request.headers.fields
+
     def _message_filler(self, attempt: Attempt) -> FillMessage | None:
         assert attempt.request and attempt.decision
         rules = verdicts.message_rules(attempt.request, attempt.decision)
-        if rules is None:
+        if rules is None and not (attempt.scan and attempt.request.method == "WS"):
             return None
         from exitgate.gate.messages import MessageInjector
 
@@ -180,6 +210,9 @@ class Gate:
             raise Refusal(Reason.BAD_REQUEST, "A trailer is malformed.")
         kept = normalise.harmless_trailers(trailers.fields)
         forward.attempt.removed_trailers = changed_names(trailers.fields, kept)
+        if scan := forward.attempt.scan:
+            kept = scan.fields(kept, "trailer")
+            scan.check()
         return Headers(kept)
 
     def finish(self, flow: Flow, forward: Forward) -> Response | None:

@@ -76,12 +76,23 @@ def still_allowed(snapshot: Snapshot, attempt: Attempt, request: PolicyRequest, 
     if message_rules(request, decision) != message_rules(request, attempt.decision):
         why = "The policy has changed which credentials this WebSocket's messages may carry."
         raise Refusal(Reason.SECRET_NOT_ALLOWED, why)
+    still_scanned(policy, attempt, decision)
     if decision.captures and not attempt.refresh:
         raise Refusal(Reason.REQUEST_NOT_ALLOWED, "The policy has changed, and now captures this reply.")
     if not decision.route.still_reaches(attempt.decision.route):
         raise Refusal(Reason.UPSTREAM_ERROR, "The policy has changed how this host is reached.", status=503)
     plan_head(policy, snapshot.keyring, request, decision, *attempt.head)
     limit_upload(attempt.flow, decision.limited_services)
+
+
+def still_scanned(policy: Policy, attempt: Attempt, decision: Decision) -> None:
+    """Raises a `Refusal` if more may yet be sent, under a weaker scan than the policy now asks for."""
+    assert attempt.request
+    if not decision.scan or (attempt.flow.sent_whole and attempt.request.method != "WS"):
+        return
+    if not (attempt.scan and attempt.scan.satisfies(decision.scan, policy)):
+        why = "The policy has changed how this request is scanned for keys. Send it again."
+        raise Refusal(Reason.REQUEST_NOT_ALLOWED, why)
 
 
 def message_rules(request: PolicyRequest, decision: Decision) -> "MessageRules | None":

@@ -243,10 +243,10 @@ def _warn_of_replaced_files(watch: MountWatcher) -> None:
 
 def _secret_detector(keyring: Keyring, placeholders: Mapping[str, str]) -> environment.SecretDetector:
     def secret_in(text: str) -> str | None:
-        # `redact` marks placeholders as well, and those may go in.
+        # Placeholders are marked as well, and those may go in.
         for placeholder in placeholders.values():
             text = text.replace(placeholder, " ")
-        redacted = keyring.redact(text)
+        redacted = keyring.replace_secrets(text, "{{{}}}".format)
         marks = {name: f"{{{name}}}" for name in keyring.specs}
         return next((name for name, mark in marks.items() if redacted.count(mark) > text.count(mark)), None)
 

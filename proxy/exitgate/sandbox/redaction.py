@@ -30,7 +30,7 @@ class Redactor:
                     self.dotenv_files.append(source.path)
 
     def redact(self, text: str) -> str:
-        return self._keyring.redact(text, self._mark)
+        return self._keyring.replace_secrets(text, self._mark)
 
     def copy_of(self, real: Path) -> bytes:
         name = escape_terminal(str(real))
