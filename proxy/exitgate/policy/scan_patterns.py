@@ -3,15 +3,18 @@
 import re
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
-MAX_REPEAT = 4096
+MAX_LENGTH = 1000
+MAX_REPEAT = 1000
 _TOKEN = re.compile(
     r"\\x[0-9A-Fa-f]{2}|\\.|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*\]"
-    r"|\(\?P?<\w+>|\(\?[a-z-]*[:)]|\{[0-9]+,?[0-9]*\}|.",
+    r"|\(\?P?<\w+>|\(\?[a-z-]*[:)#]|\{[0-9]+,?[0-9]*\}|.",
     re.DOTALL,
 )
+_UNSUPPORTED = re.compile(r"\\[0-9QEcgkopPxGKRX]|\(\?[a-z-]*x.*|\(\?#")
+"""Back-references, and syntax that `however_escaped` would misread."""
 _EDGES = ("^", "$", r"\b", r"\B", r"\A", r"\Z", r"\z")
 _ANY_ESCAPE = r"%(?:25)*[0-9A-Fa-f]{2}|\\+(?:u[0-9A-Fa-f]{4}|[^u])"
 
@@ -29,6 +32,12 @@ class ScanSettings:
     patterns: tuple[ScanPattern, ...] = ()
     excused: frozenset[str] = frozenset()
     """The fingerprints that are no finds of a secret or of a built-in kind."""
+
+    def within(self, ceiling: "ScanSettings", *, ceiling_scans: bool) -> "ScanSettings":
+        """A team's excuses hold for its own patterns, and for the rest only if the ceiling scans nothing."""
+        own = (replace(each, excused=each.excused | ceiling.excused) for each in self.patterns)
+        excused = ceiling.excused if ceiling_scans else ceiling.excused | self.excused
+        return ScanSettings((*ceiling.patterns, *own), excused)
 
 
 class _Database:
@@ -91,6 +100,27 @@ class PatternSearch:
 def compiled(regex: str) -> PatternSearch:
     """Raises ValueError with what is wrong."""
     return PatternSearch(regex)
+
+
+def flaw_in(regex: str) -> str | None:
+    """Why it cannot be one of `patterns`, as the rest of a sentence."""
+    if len(regex) > MAX_LENGTH or not regex.isprintable():
+        return f"must be one line of at most {MAX_LENGTH} printable characters"
+    for token in _TOKEN.findall(regex):
+        if _UNSUPPORTED.fullmatch(token):
+            return f"has {token}: back-references, and the rarer escapes and flags, are not supported"
+        if token[0] == "{" and any(int(count) > MAX_REPEAT for count in re.findall("[0-9]+", token)):
+            return f"repeats something more than {MAX_REPEAT} times: use a smaller bound, or +"
+    try:
+        compiled(regex)
+    except ValueError as error:
+        said = str(error).rstrip(".")
+        if "empty" in said:
+            return "matches the empty string, and so matches everywhere: use + in place of * or ?"
+        if "too large" in said or "limit" in said:
+            return "is too complex: begin it with fixed text, and use + or small bounds, as in {8,32}"
+        return f"cannot be used: {said}"
+    return None
 
 
 def however_escaped(regex: str) -> str:

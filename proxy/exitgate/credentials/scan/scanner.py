@@ -103,7 +103,6 @@ class ScanStream:
         self._searched = 0
         self._released = 0
         self._covered = 0
-        self._kind_ends: dict[str, int] = {}
 
     def feed(self, chunk: bytes) -> tuple[bytes, list[Find]]:
         self._buffer += chunk
@@ -137,10 +136,9 @@ class ScanStream:
         finds = self._scanner.search(self._slice(origin, self._searched + AHEAD))
         for find in sorted(finds, key=lambda find: (find.start, -find.end)):
             start, end = origin + find.start, origin + find.end
-            if not first <= start < self._searched or start < self._kind_ends.get(find.kind, 0):
+            if not first <= start < self._searched:
                 continue
-            self._kind_ends[find.kind] = end
-            if end > self._covered:  # Of one that overlaps another kind's, the rest counts.
+            if end > self._covered:  # Of one that overlaps an earlier one, the rest counts.
                 start, self._covered = max(start, self._covered), end
                 yield Find(start - self._released, end - self._released, find.kind, find.fingerprint)
 
