@@ -105,6 +105,8 @@ tests:
     client: fixer
     params: {repo: app, job: 7}
     expect: allow
+patterns: {employee_id: "EMP-[0-9]{8}"}
+not_secrets: [0123456789abcdef]
 sandbox:
   env: {EDITOR: vim, DEBUG: true, PORT: 3000, PASSED_IN: }
   ro: [~/.local/bin]

@@ -124,7 +124,7 @@ def _assemble(
     file: Path | None,
     profile: Path | None,
 ) -> Policy:
-    secrets, services, clients, tests, shared, sandbox, agent, unused_sources, defined_at = parts
+    secrets, services, clients, tests, shared, sandbox, agent, unused_sources, defined_at, scanning = parts
     if allow:
         service = _allow_service(allow, route, problems)
         services = [*services, (service, ALLOW_SERVICE)]
@@ -143,6 +143,7 @@ def _assemble(
         clients=MappingProxyType({client.name: client for client in clients}),
         shared=shared,
         uses_store=any(client.jobs or client.budget for client in clients),
+        scanning=scanning,
         sandbox=sandbox,
         agent=agent,
         file=file,

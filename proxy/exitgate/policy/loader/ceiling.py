@@ -80,6 +80,9 @@ def fitted(team: Policy, ceiling: Policy) -> tuple[Policy, list[Problem]]:
         unused_sources=(*team.unused_sources, *_unused_sources(team, ceiling)),
         sandbox=replace(team.sandbox, hide=tuple(hidden)),
         hash=hashlib.sha256(f"{team.hash} within {ceiling.hash}".encode()).hexdigest(),
+        scanning=team.scanning.within(
+            ceiling.scanning, ceiling_scans=any(service.scan for service in ceiling.services.values())
+        ),
         files=tuple(dict.fromkeys(team.files + ceiling.files)),
         flaws=team.flaws + ceiling.flaws,
     )

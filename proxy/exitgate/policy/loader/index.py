@@ -12,6 +12,7 @@ from exitgate.policy.hosts import Host, address_of
 from exitgate.policy.loader.problems import FilePosition, Problems
 from exitgate.policy.model import Client, HostBinding, PolicyTest, Route, Service
 from exitgate.policy.sandbox import SandboxSettings
+from exitgate.policy.scan_patterns import ScanSettings
 from exitgate.policy.secrets import SecretSpec
 from exitgate.policy.wording import quote
 
@@ -30,6 +31,7 @@ class PolicySections(NamedTuple):
     agent: AgentSettings | None = None
     unused_sources: Sequence[SecretSpec] = ()
     defined_at: Mapping[str, str] = MappingProxyType({})
+    scanning: ScanSettings = ScanSettings()
 
 
 def build_index(services: Sequence[LocatedService], problems: Problems) -> dict[str, tuple[HostBinding, ...]]:

@@ -220,6 +220,8 @@ class PolicyModel(TypedDict, total=False):
     secrets: Annotated[dict[str, SecretModel], "By the name of the variable that holds the placeholder."]
     services: Annotated[dict[str, ServiceModel], "What may be reached, by name. All else is denied."]
     clients: Annotated[dict[str, ClientModel], "Who may use a shared gate, by proxy user name."]
+    patterns: Annotated[dict[str, str], "By name: regular expressions that `scan` also looks for."]
+    not_secrets: Annotated[Texts, "The fingerprints of false finds, which `scan` then lets pass."]
     sandbox: Annotated[SandboxModel, "What `exitgate run` mounts and passes in. Its flags add to this."]
     agent: Annotated[AgentModel, "In a profile for --agent: the program, and what its home needs."]
     extend: Annotated[dict[str, ExtensionModel], "For services of a profile, by name, where it is in use."]

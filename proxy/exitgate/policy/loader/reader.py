@@ -18,6 +18,7 @@ from exitgate.policy.loader.logins import with_captures, with_login_keys
 from exitgate.policy.loader.presets import PresetCache
 from exitgate.policy.loader.problems import FilePosition, Problems, SourceFile
 from exitgate.policy.loader.sandbox import read_sandbox
+from exitgate.policy.loader.scanning import read_scanning
 from exitgate.policy.loader.secrets import (
     check_from_job,
     check_listed_together,
@@ -49,6 +50,8 @@ class PolicyReader:
         self._secrets: dict[str, Node] = {}
         self._services: dict[str, Node] = {}
         self._clients: dict[str, Node] = {}
+        self._patterns: dict[str, Node] = {}
+        self._roots: list[Node] = []
         self._presets = PresetCache(files, problems)
         self._tests: list[Node] = []
         self._sandboxes: list[Node] = []
@@ -100,6 +103,7 @@ class PolicyReader:
             check_from_job(specs, (each for each, _ in services), clients, self._secrets, self._problems)
         kept_agent = agent if profile or role == "ceiling" else None
         sections = PolicySections(specs, services, clients, tests, self._shared, sandbox, kept_agent)
+        sections = sections._replace(scanning=read_scanning(self._patterns, self._roots, self._problems))
         return sections._replace(defined_at=self._positions()) if role == "team" else sections
 
     def _positions(self) -> dict[str, str]:
@@ -137,6 +141,8 @@ class PolicyReader:
         if "clients" in root and not root["clients"].value:
             self._problems.add_flaw(root["clients"].key_position, _NO_CLIENTS)
         sections = {"secrets": self._secrets, "services": self._services, "clients": self._clients}
+        sections["patterns"] = self._patterns
+        self._roots.append(root)
         for section, known in sections.items():
             for name, node in root[section].entries():
                 first = known.setdefault(name, node)
