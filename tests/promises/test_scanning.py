@@ -116,7 +116,11 @@ def test_redact_in_a_login_a_coding_a_stream_and_a_trailer(scanning, origin):
     gate = scanning("redact")
     gate.curl("-u", f"me:{KEY}", *POST, "-H", "Content-Encoding: gzip", URL, data=gzip.compress(b"a " + RAW))
     seen = origin.seen[-1]
-    assert (seen.login.encode(), seen.body, seen.header("content-encoding")) == (b"me:" + MARK, b"a " + MARK, None)
+    assert (seen.login.encode(), seen.body, seen.header("content-encoding")) == (
+        b"me:" + MARK,
+        b"a " + MARK,
+        None,
+    )
     gate.curl(*POST, "-H", "Content-Encoding: gzip", URL, data=(clean := gzip.compress(b"a")))
     assert origin.seen[-1].body == clean
     start = b" " * (30 * BLOCK - 9)
@@ -260,6 +264,8 @@ def test_json_stays_valid_whatever_a_pattern_matches():
     for start in range(1, len(text)):
         for end in range(start + 1, len(text)):
             redactor = BodyRedactor()
-            after = redactor.overwrite(text[:start], []) + redactor.overwrite(text[start:], [(0, end - start)])
+            after = redactor.overwrite(text[:start], []) + redactor.overwrite(
+                text[start:], [(0, end - start)]
+            )
             assert len(after) == len(text)
             json.loads(after)

@@ -163,7 +163,9 @@ class Gate:
             verdicts.enforce(snapshot.policy, request, decision, report_only=self._may_waive(request.target))
         if not scan.refusal:
             await scan.body(is_model_call="model" in decision.unread)
-        attempt.request = normalise.normalise(flow.connection_info, flow.request, request.target, attempt.client)
+        attempt.request = normalise.normalise(
+            flow.connection_info, flow.request, request.target, attempt.client
+        )
         attempt.head = flow.request.data.path, flow.request.headers.fields
 
     def _message_filler(self, attempt: Attempt) -> FillMessage | None:

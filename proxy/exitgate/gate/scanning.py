@@ -308,7 +308,9 @@ class _GrpcFraming:
     def ends_message(self, chunk: bytes) -> bool:
         data, position = self._prefix + chunk, self._left
         while position + _GRPC_PREFIX_BYTES <= len(data):
-            position += _GRPC_PREFIX_BYTES + int.from_bytes(data[position + 1 : position + _GRPC_PREFIX_BYTES])
+            position += _GRPC_PREFIX_BYTES + int.from_bytes(
+                data[position + 1 : position + _GRPC_PREFIX_BYTES]
+            )
         self._prefix, self._left = data[position:], max(0, position - len(data))
         return position == len(data)
 

@@ -20,7 +20,16 @@ from exitgate.policy.secrets import NAMED, Injection
 
 MAX_NAME = 100
 _VERDICTS: tuple[RuleKind, ...] = ("allow", "ask", "deny")
-_NOT_WITH_TCP = "secrets other_credentials ca_file encoded_slash preset quiet capture scan".split()
+_NOT_WITH_TCP = [
+    "secrets",
+    "other_credentials",
+    "ca_file",
+    "encoded_slash",
+    "preset",
+    "quiet",
+    "capture",
+    "scan",
+]
 _ROUTE_KEYS = ("connect_to", "ca_file", "private")
 _ONLY_IN_RULES = "${NAME} stands only in rules and in `github_app.repositories`"
 _DIRECT = Route()
