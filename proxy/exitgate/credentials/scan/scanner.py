@@ -9,9 +9,11 @@ A quick search says which kinds a block may hold. Only then are its escapes undo
 
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from exitgate.credentials.keyring import Keyring
+from exitgate.credentials.finder import PlaceholderFinder
+from exitgate.credentials.mask.index import FormIndex
+from exitgate.credentials.mask.masker import NamedForm
 from exitgate.credentials.scan.escapes import Unescaped
 from exitgate.credentials.scan.fingerprints import fingerprint
 from exitgate.credentials.scan.kinds import KINDS, KeyMatch, keys_of, private_keys_in
@@ -25,6 +27,16 @@ AHEAD = 16 * 1024
 _BEHIND = 1024
 
 
+class KnownSecrets(Protocol):
+    """A `Keyring`, which itself imports this package."""
+
+    finder: PlaceholderFinder
+
+    def shared_forms(self) -> FormIndex: ...
+
+    def job_forms(self) -> list[NamedForm]: ...
+
+
 class Find(NamedTuple):
     start: int
     end: int
@@ -33,7 +45,7 @@ class Find(NamedTuple):
 
 
 class Scanner:
-    def __init__(self, policy: Policy, keyring: Keyring, key: bytes) -> None:
+    def __init__(self, policy: Policy, keyring: KnownSecrets, key: bytes) -> None:
         self._settings = policy.scanning
         self._keyring = keyring
         self._key = key
@@ -146,7 +158,7 @@ class ScanStream:
         return bytes(memoryview(self._buffer)[start - self._base : end - self._base])
 
 
-def scanner_for(policy: Policy, keyring: Keyring, key: bytes) -> Scanner:
+def scanner_for(policy: Policy, keyring: KnownSecrets, key: bytes) -> Scanner:
     """The first call for a policy compiles, so make it off the event loop. Those for its jobs are cheap."""
     return Scanner(policy, keyring, key)
 
