@@ -225,3 +225,11 @@ def test_the_token_is_masked_in_the_hex_that_s3_quotes(gate, origin):
     assert re.fullmatch(
         r"\*+\n3a \*+ 2e", send(gate, "-H", authorization(gate), "https://api.test/mine/a").text
     )
+
+
+def test_a_redacted_body_is_signed_as_it_is_sent(start_gate, origin):
+    service = origin.service("api.test", secrets=list(KEYS), scan="redact")
+    gate = start_gate({"aws": service}, {name: {"value": value} for name, value in KEYS.items()})
+    body = "ghp_" + "notReal12" * 4
+    assert send(gate, "-H", authorization(gate, "bedrock"), "-d", body, "https://api.test/").status == 200
+    assert verify(origin.seen[0]) and origin.seen[0].body.startswith(b"REDACTED")

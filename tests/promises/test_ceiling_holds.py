@@ -219,3 +219,10 @@ def test_a_teams_token_is_not_the_control_token_and_cannot_shut_that_listener(tm
         eventually(lambda: any("file of its own" in str(each["error"]) for each in gate.records("policy")))
     with pytest.raises(UserError, match="file of its own"):
         exitgate.serve(gate.policy_file, control="127.0.0.1:0", **flags).start()
+
+
+def test_a_team_cannot_loosen_the_ceilings_scan(start, origin):
+    team = {"api": {"hosts": ["api.test"], "allow": "all", "scan": "log"}}
+    gate = start(team, {"api": origin.service("api.test", scan="deny")}, report_only=True)
+    assert gate.curl("-d", "ghp_" + "madeUp123" * 4, "https://api.test/").reason == "secret_found"
+    assert origin.connections == 0

@@ -4,18 +4,24 @@ import base64
 import gzip
 import hashlib
 import json
+import re
 import subprocess
 
 import pytest
+import yaml
+from click.testing import CliRunner
 from websockets.exceptions import ConnectionClosed
 
+import exitgate
 from exitgate.approvals.client import ApprovalClient
-from exitgate.credentials.scan.scanner import BLOCK
+from exitgate.cli.explain import explain
+from exitgate.credentials.scan.scanner import BLOCK, Scanner
+from exitgate.engine.transport.scheduler import Scheduler
 from exitgate.gate.redaction import BodyRedactor, mark
 from exitgate.limits import MAX_FINDINGS
 from exitgate.server import reload
 from tests.support import http2
-from tests.support.gate import SECRET, eventually, read_reply
+from tests.support.gate import SECRET, InProcessGate, eventually, read_reply
 from tests.support.origin import ScriptedOrigin, read_all, tls_context
 from tests.support.websocket import WebSocketOrigin, open_websocket
 
@@ -111,7 +117,6 @@ def test_redact_changes_only_the_key(start_gate, origin, version):
     assert "findings" not in gate.wait_for("response")[0]
 
 
-@pytest.mark.both_engines
 def test_redact_in_a_login_a_coding_a_stream_and_a_trailer(scanning, origin):
     gate = scanning("redact")
     gate.curl("-u", f"me:{KEY}", *POST, "-H", "Content-Encoding: gzip", URL, data=gzip.compress(b"a " + RAW))
@@ -130,6 +135,7 @@ def test_redact_in_a_login_a_coding_a_stream_and_a_trailer(scanning, origin):
     assert places(gate.wait_for("response", 3)[-1]) == ["body", "trailer:note"]
 
 
+@pytest.mark.both_engines
 def test_what_cannot_be_redacted_or_read_is_refused(scanning, origin):
     gate = scanning("redact")
     checksum = base64.b64encode(hashlib.md5(RAW).digest()).decode()
@@ -213,9 +219,10 @@ def test_websocket_messages(scanning, echo):
     assert places(gate.wait_for("response")[0]) == ["message"]
 
     gate = scanning("deny", echo)
-    with open_websocket(gate) as websocket, pytest.raises(ConnectionClosed, match="secret_found"):
+    with open_websocket(gate) as websocket:
         websocket.send(RAW)
-        websocket.recv()
+        with pytest.raises(ConnectionClosed, match="secret_found"):
+            websocket.recv()
     handshake, message = gate.records()
     assert (message["message_of"], places(message)) == (handshake["id"], ["message"])
 
@@ -233,16 +240,18 @@ def test_a_stricter_scan_ends_what_is_still_sending(start_gate, origin, other, e
     download.sendall(b"GET /slow HTTP/1.1\r\nHost: other.test\r\n\r\n")
     upload.sendall(b"POST / HTTP/1.1\r\nHost: other.test\r\nContent-Length: 99\r\n\r\nstart")
     eventually(lambda: len(other.seen) == 2)
-    with open_websocket(gate) as websocket, pytest.raises(ConnectionClosed):
+    with open_websocket(gate) as websocket:
         gate.save(services(scan="log"))
-        websocket.recv(20)
+        with pytest.raises(ConnectionClosed):
+            websocket.recv(20)
     assert "scanned" in read_reply(upload).text
     saved.append(True)
     assert read_reply(download).body == b"done"
 
-    with open_websocket(gate) as websocket, pytest.raises(ConnectionClosed):
+    with open_websocket(gate) as websocket:
         gate.save(services(scan="deny"))
-        websocket.recv(20)
+        with pytest.raises(ConnectionClosed):
+            websocket.recv(20)
 
 
 def test_the_log_holds_no_key_without_scan(start_gate, lookups):
@@ -256,6 +265,47 @@ def test_the_log_holds_no_key_without_scan(start_gate, lookups):
     assert gate.records()[0]["path"] == "/{key:github_token}"
     everything = (gate.log.read_text() + "".join(reply.text for reply in replies)).lower()
     assert KEY not in everything and AWS_KEY.lower() not in everything
+
+
+def test_a_pattern_is_kept_out_of_the_log_and_the_redacted_path_is_judged(keep, policy_file, origin):
+    services = {"api": origin.service("api.test", scan="redact", allow=["GET /staff/*", "GET /a/*/*"])}
+    gate = keep(InProcessGate(policy_file(services, patterns={"employee": "EMP[-/][0-9]{8}"})))
+    assert gate.curl(f"{URL}staff/EMP-12345678").status == 200
+    assert gate.curl(f"{URL}a/EMP/12345678").reason == "request_not_allowed"
+    assert gate.curl("https://emp-12345678.test/EMP-12345678").reason == "host_not_allowed"
+    assert [seen.path for seen in origin.seen] == ["/staff/REDACTED****"]
+    assert "12345678" not in gate.log.read_text()
+
+
+def test_the_denial_says_how_to_excuse_a_find(scanning, origin, monkeypatch):
+    monkeypatch.setattr(reload, "POLL_SECONDS", 0.03)
+    gate = scanning("deny")
+    excuse = re.search(r"not_secrets: \[.*\]", gate.curl(URL + KEY).text)[0]
+    gate.save({"api": origin.service("api.test", scan="deny")}, **yaml.safe_load(excuse))
+    assert gate.curl(URL + KEY).status == 200
+
+
+def test_a_body_that_is_held_whole_is_scanned_in_turns(scanning, origin, monkeypatch):
+    steps = []
+    search, pause = Scanner.search, Scheduler.pause
+    monkeypatch.setattr(Scanner, "search", lambda *both: steps.append("s") or search(*both))
+    monkeypatch.setattr(Scheduler, "pause", lambda share: steps.append("p") or pause(share))
+    assert scanning("redact").curl(*POST, URL, data=b" " * MIB).status == 200
+    after_the_head = "".join(steps).lstrip("s")
+    assert after_the_head.count("s") >= MIB // BLOCK and "ssss" not in after_the_head
+
+
+def test_the_strictest_mode_holds_and_a_tunnel_has_none(policy_file):
+    services = {
+        "api": {"hosts": ["api.test"], "allow": "all", "scan": "log"},
+        "everywhere": {"hosts": ["*.test.example", "api.test"], "scan": "redact"},
+    }
+    done = CliRunner().invoke(explain, ["-p", str(policy_file(services)), "GET", URL])
+    assert "scan     redact" in done.output
+    with pytest.raises(exitgate.PolicyError, match="there can be no `scan`"):
+        exitgate.load_policy(policy_file({"db": {"hosts": ["db.test:5432"], "tcp": True, "scan": "log"}}))
+    with pytest.raises(exitgate.PolicyError, match="redact"):
+        exitgate.load_policy(policy_file({"api": services["api"] | {"scan": "block"}}))
 
 
 def test_json_stays_valid_whatever_a_pattern_matches():

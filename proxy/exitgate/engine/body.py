@@ -94,7 +94,10 @@ class RequestBody:
     async def _from_client(self) -> Part:
         while self._filter:
             await self._share.pause()
-            part = self._unfiltered.popleft() if self._unfiltered else await self._client.receive()
+            if not self._unfiltered:
+                self._unfiltered.extend(pieces(await self._client.receive()))
+                continue
+            part = self._unfiltered.popleft()
             if not isinstance(part, bytes):
                 self._unfiltered.appendleft(part)
                 released, self._filter = self._filter.feed(b"", last=True), None

@@ -32,17 +32,23 @@ def overwrite(data: bytes, spans: Iterable[Span]) -> bytes:
 
 
 def _joined(data: bytes, spans: Iterable[Span]) -> list[Span]:
-    """In order, with none overlapping, and none that ends inside a character of UTF-8."""
+    """In order, with none overlapping, and none that cuts a character of UTF-8 in two."""
     joined: list[Span] = []
     for start, end in sorted(spans):
-        if data[end - 1] >= 0x80:
-            last = min(end + 3, len(data))
-            end = next((at for at in range(end, last) if data[at] & 0xC0 != 0x80), last)
+        start = _next_character(data, start)
+        end = _next_character(data, end) if data[end - 1] >= 0x80 else end
+        if start >= end:
+            continue
         if joined and start < joined[-1][1]:
             joined[-1] = joined[-1][0], max(end, joined[-1][1])
         else:
             joined.append((start, end))
     return joined
+
+
+def _next_character(data: bytes, position: int) -> int:
+    last = min(position + 3, len(data))
+    return next((at for at in range(position, last) if data[at] & 0xC0 != 0x80), last)
 
 
 class BodyRedactor:

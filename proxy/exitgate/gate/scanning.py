@@ -335,5 +335,5 @@ def _found(find: Find, place: str, fixed: str | None) -> Refusal:
     why = f"A key of the kind {find.kind} was found in the request's {place} (scan), and was not sent."
     if fixed:
         why += f" It cannot be redacted, because {fixed}."
-    why += f" Take it out. If it is no secret, its fingerprint can be excused: {find.fingerprint}."
+    why += f' Take it out, or if it is no secret, add to the policy: not_secrets: ["{find.fingerprint}"]'
     return Refusal(Reason.SECRET_FOUND, why)
