@@ -1,10 +1,13 @@
-"""The policy's `patterns`, and searching with Hyperscan, which takes linear time whatever the pattern."""
+"""The policy's `patterns`, and the two engines that search for them. Neither ever backtracks.
+
+Hyperscan says quickly whether a pattern may match, and RE2 says where. Hyperscan can be asked where too, with
+HS_FLAG_SOM_LEFTMOST, but that crashes the process for `a+b` on a long run of `a`.
+"""
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 MAX_LENGTH = 1000
 MAX_REPEAT = 1000
@@ -13,9 +16,12 @@ _TOKEN = re.compile(
     r"|\(\?P?<\w+>|\(\?[a-z-]*[:)#]|\{[0-9]+,?[0-9]*\}|.",
     re.DOTALL,
 )
-_UNSUPPORTED = re.compile(r"\\[0-9QEcgkopPxGKRX]|\(\?[a-z-]*x.*|\(\?#")
+_UNSUPPORTED = re.compile(r"\\[0-9QECgkpPx]|\(\?[a-z-]*x.*|\(\?#")
 """Back-references, and syntax that `however_escaped` would misread."""
 _EDGES = ("^", "$", r"\b", r"\B", r"\A", r"\Z", r"\z")
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9]|\\d|\[(?:[A-Za-z0-9]|a-[fz]|A-[FZ]|0-9)+\]")
+_SIGN = re.compile(r"[^.]|\\[^A-Za-z0-9]")
+_NOT_ASCII = r"[\x80-\xff]+|(?:%(?:25)*[89A-Fa-f][0-9A-Fa-f])+|\\+u[0-9A-Fa-f]{4}"
 _ANY_ESCAPE = r"%(?:25)*[0-9A-Fa-f]{2}|\\+(?:u[0-9A-Fa-f]{4}|[^u])"
 
 
@@ -40,66 +46,50 @@ class ScanSettings:
         return ScanSettings((*ceiling.patterns, *own), excused)
 
 
-class _Database:
-    def __init__(self, regexes: Sequence[str], *, with_starts: bool) -> None:
+class PatternSet:
+    def __init__(self, regexes: Sequence[str]) -> None:
         """Raises ValueError with what is wrong."""
         import hyperscan
 
-        flags = hyperscan.HS_FLAG_SINGLEMATCH | hyperscan.HS_FLAG_PREFILTER
-        if with_starts:
-            flags = hyperscan.HS_FLAG_SOM_LEFTMOST | hyperscan.HS_FLAG_MULTILINE
-        self._database = hyperscan.Database()
+        self._database = hyperscan.Database() if regexes else None
         self._lock = threading.Lock()  # A database has room for one search at a time.
+        flags = hyperscan.HS_FLAG_SINGLEMATCH | hyperscan.HS_FLAG_PREFILTER | hyperscan.HS_FLAG_DOTALL
         try:
-            self._database.compile(
-                [regex.encode() for regex in regexes], ids=list(range(len(regexes))), flags=flags
-            )
+            if self._database:
+                self._database.compile([each.encode() for each in regexes], ids=list(range(len(regexes))), flags=flags)
         except hyperscan.error as error:
             raise ValueError(str(error)) from None
-
-    def scan(self, data: bytes, on_match: Callable[[int, int, int, int, object], None]) -> None:
-        with self._lock:
-            self._database.scan(data, on_match)
-
-
-class PatternSet:
-    def __init__(self, regexes: Sequence[str]) -> None:
-        self._database = _Database(regexes, with_starts=False) if regexes else None
 
     def matching(self, data: bytes) -> list[int]:
         """The numbers of the patterns that match, and perhaps of some that nearly do."""
         numbers: list[int] = []
         if self._database:
-            self._database.scan(data, lambda number, _start, _end, _flags, _context: numbers.append(number))
+            with self._lock:
+                self._database.scan(data, lambda number, *_: numbers.append(number))
         return sorted(numbers)
 
 
 class PatternSearch:
     def __init__(self, regex: str) -> None:
-        self._exact = _Database([regex], with_starts=True)
-        self._quick = PatternSet([however_escaped(regex)])
+        """Raises ValueError with what is wrong."""
+        import re2
+
+        options = re2.Options()
+        options.log_errors = False
+        options.never_capture = True
+        try:
+            re2.compile(regex, options)  # Alone first, so that an error quotes only the user's text.
+            self._pattern = re2.compile(f"(?m){regex}".encode(), options)
+        except re2.error as error:
+            said = error.args[0]
+            raise ValueError(said.decode(errors="replace") if isinstance(said, bytes) else said) from None
         self._names_quotes = '"' in regex
 
-    def may_match(self, sent: bytes) -> bool:
-        return bool(self._quick.matching(sent))
-
     def spans(self, text: bytes) -> list[tuple[int, int]]:
-        """The longest match from each start, with none overlapping. The text has had its escapes undone."""
-        ends: dict[int, int] = {}
+        """The text has had its escapes undone."""
         if not self._names_quotes:  # So that `.+` and `\S+` stop at the end of a JSON string.
             text = text.replace(b'"', b"\n")
-        self._exact.scan(text, lambda _number, start, end, _flags, _context: ends.__setitem__(start, end))
-        spans: list[tuple[int, int]] = []
-        for start in sorted(ends):
-            if not spans or start >= spans[-1][1]:
-                spans.append((start, ends[start]))
-        return spans
-
-
-@lru_cache(maxsize=1024)
-def compiled(regex: str) -> PatternSearch:
-    """Raises ValueError with what is wrong."""
-    return PatternSearch(regex)
+        return [found.span() for found in self._pattern.finditer(text) if found.end() > found.start()]
 
 
 def flaw_in(regex: str) -> str | None:
@@ -112,10 +102,11 @@ def flaw_in(regex: str) -> str | None:
         if token[0] == "{" and any(int(count) > MAX_REPEAT for count in re.findall("[0-9]+", token)):
             return f"repeats something more than {MAX_REPEAT} times: use a smaller bound, or +"
     try:
-        compiled(regex)
+        PatternSearch(regex)
+        PatternSet([however_escaped(regex)])
     except ValueError as error:
         said = str(error).rstrip(".")
-        if "empty" in said:
+        if "empty" in said.lower():
             return "matches the empty string, and so matches everywhere: use + in place of * or ?"
         if "too large" in said or "limit" in said:
             return "is too complex: begin it with fixed text, and use + or small bounds, as in {8,32}"
@@ -133,9 +124,14 @@ def however_escaped(regex: str) -> str:
 
 def _or_escaped(token: str) -> str:
     if token in _EDGES:
-        return ""
-    if token[0] in "(){|?*+" or re.fullmatch(
-        r"[A-Za-z0-9]|\\d|\[(?:[A-Za-z0-9]|a-[fz]|A-[FZ]|0-9)+\]", token
-    ):
+        return "(?:)"
+    if token[0] in "(){|?*+" or _NEVER_ESCAPED.fullmatch(token):
         return token
-    return f"(?:{token}|{_ANY_ESCAPE})" if token.isascii() else f"(?:{token}|(?:{_ANY_ESCAPE}){{1,4}})"
+    if not token.isascii():
+        return f"(?:.|{_NOT_ASCII}|{_ANY_ESCAPE})" if token[0] == "[" else f"(?:{_NOT_ASCII})"
+    if _SIGN.fullmatch(token):
+        code = f"(?i:{ord(token[-1]):02x})"
+        short = rf"|\\+{token}" if token[-1] in '"/\\' else ""
+        return rf"(?:{token}|%(?:25)*{code}|\\+u00{code}{short})"
+    wide = f"|{_NOT_ASCII}" if token.startswith((".", "[^", r"\S", r"\W", r"\D")) else ""
+    return f"(?:{token}|{_ANY_ESCAPE}{wide})"

@@ -15,7 +15,7 @@ def fingerprint(key: bytes, value: bytes) -> str:
 def fingerprints_of(key: bytes, text: str) -> set[str]:
     """Those that a pasted value may have been found under, and those of the well-known keys in it."""
     whole = text.strip().encode(errors="surrogateescape")
-    values = {whole, whole.strip(b"\"'")}
-    values |= {Unescaped(value).text for value in values}
+    values = {whole, Unescaped(whole).text}
+    values |= {value.strip(b"\"'") for value in values}
     values |= {found.value for found in known_keys_in(text)}
     return {fingerprint(key, value) for value in values if value}

@@ -14,9 +14,10 @@ PRIVATE_KEY = "private_key"
 class Kind(NamedTuple):
     name: str
     prefix: str
-    """Every key of the kind has this, and then at least 16 more characters."""
     rest: str
     """If it has a group, that alone is the key."""
+    hint: str = r"[\w%\\/.-]{16}"
+    """What follows the prefix however it is escaped. Where ordinary text fits it, scanning is slow."""
 
 
 class KeyMatch(NamedTuple):
@@ -34,8 +35,9 @@ KINDS = (
         "aws_secret_access_key",
         "secret_access_key|SECRET_ACCESS_KEY|SecretAccessKey|secretAccessKey",
         r"""["']?[ \t]{0,16}[=:> ][ \t]{0,16}["']?([A-Za-z0-9+/]{40})(?![A-Za-z0-9+/])""",
+        hint=r".{1,60}[A-Za-z0-9+/%\\]{40}",
     ),
-    Kind("github_token", "gh[pousr]_", "[A-Za-z0-9]{36,251}"),
+    Kind("github_token", "gh[pousr]_", "[A-Za-z0-9]{36,251}", hint="[A-Za-z0-9]{36}"),
     Kind("github_token", "github_pat_", "[A-Za-z0-9]{22}_[A-Za-z0-9]{59,222}"),
     Kind(
         "gitlab_token",
@@ -44,7 +46,7 @@ KINDS = (
     ),
     Kind("anthropic_key", "sk-ant-", r"[a-z]{3,8}[0-9]{2}-[\w-]{32,300}"),
     Kind("openai_key", "sk-(?:proj|svcacct|admin|None)-", r"[\w-]{40,300}"),
-    Kind("openai_key", "sk-", "[A-Za-z0-9]{48}(?![A-Za-z0-9])"),
+    Kind("openai_key", "sk-", "[A-Za-z0-9]{48}(?![A-Za-z0-9])", hint="[A-Za-z0-9]{48}"),
     Kind("openrouter_key", "sk-or-v1-", "[0-9a-f]{64}"),
     Kind("groq_key", "gsk_", "[A-Za-z0-9]{52}"),
     Kind("xai_key", "xai-", "[A-Za-z0-9]{80}"),
@@ -55,9 +57,9 @@ KINDS = (
     Kind("slack_webhook", r"hooks\.slack\.com/services/", r"(T\w{8,12}/B\w{8,12}/[A-Za-z0-9]{24})"),
     Kind("stripe_key", "[sr]k_(?:live|test)_", "[A-Za-z0-9]{24,247}"),
     Kind("stripe_webhook_secret", "whsec_", "[A-Za-z0-9]{32,64}"),
-    Kind("npm_token", "npm_", "[A-Za-z0-9]{36}(?![A-Za-z0-9])"),
+    Kind("npm_token", "npm_", "[A-Za-z0-9]{36}(?![A-Za-z0-9])", hint="[A-Za-z0-9]{36}"),
     Kind("pypi_token", "pypi-AgE", r"[\w-]{50,1000}"),
-    Kind("huggingface_token", "hf_", "[A-Za-z0-9]{34,40}(?![A-Za-z0-9_])"),
+    Kind("huggingface_token", "hf_", "[A-Za-z0-9]{34,40}(?![A-Za-z0-9_])", hint="[A-Za-z0-9]{34}"),
     Kind("docker_token", "dckr_[po]at_", r"[\w-]{27,64}"),
     Kind("vault_token", r"hv[sbr]\.", r"[A-Za-z0-9]{6}[\w-]{18,1000}"),
     Kind("digitalocean_token", "do[opr]_v1_", "[0-9a-f]{64}"),

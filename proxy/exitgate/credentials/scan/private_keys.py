@@ -8,7 +8,10 @@ HEADER = "PRIVATE[ +]KEY(?:[ +]BLOCK)?-----"
 _BEGIN = re.compile(f"-----BEGIN[ +][A-Z0-9 +]{{0,24}}{HEADER}".encode())
 _FULL_LINE = re.compile(rb"[A-Za-z0-9+/]{40,}={0,2}")
 _WORD = re.compile(rb"[A-Za-z0-9+/=]*[A-Za-z0-9/=]")
-_CUT_LINE = re.compile(rb"\r?\n *(?:[0-9]{1,7}[^\w\n\"]{1,4})?[-> ]?([A-Za-z0-9+/=]+)(?![^\r\n\".\xe2])")
+_CUT_LINE = re.compile(
+    rb'\r?\n *(?:(?:\S{0,80}[:-])?[0-9]{1,7}[^\w\n"]{1,4}|[-#>*] ?)?([A-Za-z0-9+/=]+)(?![^\r\n".\xe2])'
+)
+"""A file's name and a line's number, or a mark; then base64, up to the end or an ellipsis."""
 _FIRST_GAP = 300
 """Room for headers, such as an encrypted key's."""
 _GAP = 120

@@ -8,7 +8,7 @@ A quick search says which kinds a block may hold. Only then are its escapes undo
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from exitgate.credentials.keyring import Keyring
@@ -17,12 +17,13 @@ from exitgate.credentials.scan.fingerprints import fingerprint
 from exitgate.credentials.scan.kinds import KINDS, KeyMatch, keys_of, private_keys_in
 from exitgate.credentials.scan.private_keys import HEADER
 from exitgate.policy.model import Policy
-from exitgate.policy.scan_patterns import PatternSet, compiled, however_escaped
+from exitgate.policy.scan_patterns import PatternSearch, PatternSet, however_escaped
 
 BLOCK = 48 * 1024
 AHEAD = 16 * 1024
 """A key that is no longer than this is seen whole, wherever it starts."""
 _BEHIND = 1024
+_FIRST_PATTERN = len(KINDS) + 1
 
 
 class Find(NamedTuple):
@@ -37,8 +38,7 @@ class Scanner:
         self._settings = policy.scanning
         self._keyring = keyring
         self._key = key
-        self._kinds = _quick_kinds()
-        self._patterns = [(pattern, compiled(pattern.regex)) for pattern in policy.scanning.patterns]
+        self._quick, self._searches = _compile(tuple(each.regex for each in policy.scanning.patterns))
         keyring.shared_forms()  # Compiles them now.
 
     def find(self, data: bytes) -> list[Find]:
@@ -51,9 +51,8 @@ class Scanner:
     def search(self, window: bytes) -> list[Find]:
         """All that one block and its surroundings hold. These finds may overlap."""
         secrets = list(self._secrets(window))
-        numbers = self._kinds.matching(window)
-        patterns = [(pattern, search) for pattern, search in self._patterns if search.may_match(window)]
-        if not (secrets or numbers or patterns):
+        numbers = self._quick.matching(window)
+        if not (secrets or numbers):
             return []
         unescaped = Unescaped(window)
         text = self._without_placeholders(unescaped.text)
@@ -63,8 +62,9 @@ class Scanner:
         excused = self._settings.excused
         found = [(unescaped.whole_escapes(key.start, key.end), key, excused) for key in secrets]
         found += [(unescaped.as_sent(key.start, key.end), key, excused) for key in keys]
-        for pattern, search in patterns:
-            for start, end in search.spans(text):
+        for index in (number - _FIRST_PATTERN for number in numbers if number >= _FIRST_PATTERN):
+            pattern = self._settings.patterns[index]
+            for start, end in self._searches[index].spans(text):
                 key = KeyMatch(start, end, pattern.name, text[start:end])
                 found.append((unescaped.as_sent(start, end), key, pattern.excused))
         prints = {value: fingerprint(self._key, value) for value in {key.value for _, key, _ in found}}
@@ -151,8 +151,9 @@ def scanner_for(policy: Policy, keyring: Keyring, key: bytes) -> Scanner:
     return Scanner(policy, keyring, key)
 
 
-@cache
-def _quick_kinds() -> PatternSet:
-    """Numbered as KINDS is, with private keys last."""
-    keys = [f"(?:{however_escaped(kind.prefix)})" + r"""[\w%\\+/.=:>"' \t-]{16}""" for kind in KINDS]
-    return PatternSet([*keys, however_escaped(HEADER)])
+@lru_cache(maxsize=8)
+def _compile(regexes: tuple[str, ...]) -> tuple[PatternSet, list[PatternSearch]]:
+    """The quick search has KINDS first, then private keys, then the policy's patterns."""
+    kinds = [f"(?:{however_escaped(kind.prefix)}){kind.hint}" for kind in KINDS]
+    quick = PatternSet([*kinds, *map(however_escaped, (HEADER, *regexes))])
+    return quick, [PatternSearch(regex) for regex in regexes]
