@@ -60,6 +60,7 @@ services:
     encoded_slash: literal
     rate: 100/min
     max_upload: 1.5MB
+    scan: redact
     expires: 2099-03-04
   maps:
     hosts: maps.test
@@ -105,6 +106,8 @@ tests:
     client: fixer
     params: {repo: app, job: 7}
     expect: allow
+patterns: {employee_id: "EMP-[0-9]{8}"}
+not_secrets: [0123456789abcdef]
 sandbox:
   env: {EDITOR: vim, DEBUG: true, PORT: 3000, PASSED_IN: }
   ro: [~/.local/bin]

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Self
 from exitgate.credentials import refusals, sources
 from exitgate.credentials.finder import SubstringIndex
 from exitgate.credentials.mask.forms import Form, job_token_forms
-from exitgate.credentials.mask.masker import Masker, ValueHistory
+from exitgate.credentials.mask.index import FormIndex
+from exitgate.credentials.mask.masker import Masker, NamedForm, ValueHistory
 from exitgate.credentials.placeholders import Placeholders, issue, placeholders
+from exitgate.credentials.scan.logged_text import NamedPatterns, keys_to_redact, patterns_in_use
 from exitgate.credentials.sources import Secret, SourceError, SourceGuard
 from exitgate.credentials.sources.leases import Leases
 from exitgate.errors import StartError
@@ -39,6 +41,8 @@ class Keyring(Placeholders):
         """The secrets that have a value only in a job's keyring."""
         self.team_tokens: frozenset[str] = frozenset()
         """The names of the tokens whose sources a team chose, and its ceiling did not. Earlier ones too."""
+        self.patterns: NamedPatterns = ()
+        """Those whose matches are redacted."""
         self._leases: Leases = Leases(specs, earlier._leases if earlier else None, guard)
         self._values: dict[str, Secret] = {}
         self._histories: dict[str, ValueHistory] = {name: ValueHistory() for name in specs}
@@ -46,6 +50,7 @@ class Keyring(Placeholders):
         self._taken: dict[str, LeasedValues] = {}
         self._maskers: dict[frozenset[str], Masker] = {}
         self._forms: SubstringIndex[tuple[str, Form]] | None = None
+        self._named_forms: FormIndex | None = None
         self._all_placeholders = "\n".join(text for own in issued.values() for text in own.values())
 
     @classmethod
@@ -65,6 +70,7 @@ class Keyring(Placeholders):
                 specs[_token(client.name)] = SecretSpec(_token(client.name), client.token)
         with_jobs = {client.name for client in policy.clients.values() if client.jobs}
         keyring = cls(specs, issue(policy, key), earlier, guard, with_jobs)
+        keyring.patterns = patterns_in_use(policy)
         if policy.ceiling:
             keyring._mask_unused(policy.ceiling, earlier)
             own = policy.ceiling.team.clients.keys() - policy.ceiling.policy.clients.keys()
@@ -160,7 +166,7 @@ class Keyring(Placeholders):
         """Masks and redacts a value that has not come from the secret's source."""
         if name in self._histories:
             self._histories[name].add(secret)
-            self._forms = None
+            self._forms = self._named_forms = None
 
     def redact_also(self, name: str, secret: Secret) -> None:
         """For a value that is none of the policy's. The keyrings of later policies redact it too."""
@@ -172,19 +178,15 @@ class Keyring(Placeholders):
             self._maskers[names] = Masker([self._histories[name] for name in names])
         return self._maskers[names]
 
-    def redact(self, text: str, mark: Callable[[str], str] = "{{{}}}".format) -> str:
-        """The text with its secret's mark, by default `{NAME}`, for every value and every placeholder."""
+    def redact(self, text: str) -> str:
+        """For the log and for messages: `{NAME}` for a secret, and `{key:KIND}` for any other key."""
         data = text.encode(errors="surrogatepass")
-        found = self.find_all(data)
-        if not found:
-            return text
-        pieces = []
-        position = 0
-        for start, end, name in sorted(found, key=lambda place: (place[0], -place[1])):
-            if end > position:
-                pieces += [data[position:start], mark(name).encode()]
-                position = end
-        return b"".join([*pieces, data[position:]]).decode(errors="surrogatepass")
+        return _marked(text, data, self.find_all(data) + keys_to_redact(data, self.patterns), "{{{}}}".format)
+
+    def replace_secrets(self, text: str, mark: Callable[[str], str]) -> str:
+        """The text with its secret's mark for every value and every placeholder."""
+        data = text.encode(errors="surrogatepass")
+        return _marked(text, data, self.find_all(data), mark)
 
     def find_all(self, data: bytes) -> list[tuple[int, int, str]]:
         """The start, the end and the name of all that is to be redacted."""
@@ -192,6 +194,18 @@ class Keyring(Placeholders):
         for name, form in self._form_index().within(data):
             found += [(*span, name) for span in form.spans(data)]
         return found
+
+    def shared_forms(self) -> FormIndex:
+        """Those of every value that is no job's own. It is compiled again only when a value is added."""
+        if self._named_forms is None:
+            histories = self._histories.items()
+            self._named_forms = FormIndex(
+                each for name, history in histories for each in history.named_forms(name)
+            )
+        return self._named_forms
+
+    def job_forms(self) -> list[NamedForm]:
+        return []
 
     def _need_signer(self, name: str) -> None:
         signing = self.specs[name].signing
@@ -213,7 +227,7 @@ class Keyring(Placeholders):
             raise SourceError(f"holds the placeholder of {owner}, or a part of it, and not a real value")
         for each in (*keys, secret):
             self._histories[name].add(each, in_hex=self.specs[name].signing is not None)
-        self._forms = None
+        self._forms = self._named_forms = None
         self._values[name] = secret
 
     def _form_index(self) -> SubstringIndex[tuple[str, Form]]:
@@ -222,6 +236,18 @@ class Keyring(Placeholders):
             forms += [("job:token", form) for form in job_token_forms()]
             self._forms = SubstringIndex((form.anchor, (name, form)) for name, form in forms)
         return self._forms
+
+
+def _marked(text: str, data: bytes, found: list[tuple[int, int, str]], mark: Callable[[str], str]) -> str:
+    if not found:
+        return text
+    pieces = []
+    position = 0
+    for start, end, name in sorted(found, key=lambda place: (place[0], -place[1])):
+        if end > position:
+            pieces += [data[position:start], mark(name).encode()]
+            position = end
+    return b"".join([*pieces, data[position:]]).decode(errors="surrogatepass")
 
 
 def _token(client: str) -> str:

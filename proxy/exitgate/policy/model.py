@@ -16,6 +16,7 @@ from exitgate.policy.quantities import Rate
 from exitgate.policy.request import PolicyRequest
 from exitgate.policy.rules import Rule
 from exitgate.policy.sandbox import SandboxSettings
+from exitgate.policy.scan_patterns import ScanSettings
 from exitgate.policy.secrets import Injection, SecretSource, SecretSpec
 from exitgate.reasons import Reason
 
@@ -43,6 +44,13 @@ class Route:
 
 type ScanMode = Literal["log", "redact", "deny"]
 type Verdict = Literal["allow", "ask", "deny"]
+
+SCAN_MODES: tuple[ScanMode | None, ...] = (None, "log", "redact", "deny")
+"""From the least strict to the strictest."""
+
+
+def strictest_scan(modes: Iterable[ScanMode | None]) -> ScanMode | None:
+    return max(modes, key=SCAN_MODES.index, default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +119,7 @@ class Service:
     @property
     def only_quiet(self) -> bool:
         """Such a service is not in the policy's `index`, so requests fare as if it were not there."""
-        if not self.quiet or self.absent_secrets:
+        if not self.quiet or self.absent_secrets or self.scan:
             return False
         return (
             not (self.allow or self.ask or self.deny or self.secrets or self.rate) and self.max_upload is None
@@ -214,6 +222,7 @@ class Policy:
     """By the model's name in lower case."""
     uses_store: bool = False
     """Some client has `jobs` or a `budget`."""
+    scanning: ScanSettings = field(default_factory=ScanSettings)
     ceiling: Ceiling | None = field(default=None, repr=False)
     defined_at: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For a ceiling's errors: the file and line of keys such as `secrets.NAME` and `sandbox.ro`."""

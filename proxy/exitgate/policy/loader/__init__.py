@@ -124,7 +124,8 @@ def _assemble(
     file: Path | None,
     profile: Path | None,
 ) -> Policy:
-    secrets, services, clients, tests, shared, sandbox, agent, unused_sources, defined_at, prices = parts
+    secrets, services, clients, tests, shared, sandbox, agent, unused_sources, defined_at, *_ = parts
+    prices, scanning = parts.prices, parts.scanning
     if allow:
         service = _allow_service(allow, route, problems)
         services = [*services, (service, ALLOW_SERVICE)]
@@ -143,6 +144,7 @@ def _assemble(
         clients=MappingProxyType({client.name: client for client in clients}),
         shared=shared,
         uses_store=any(client.jobs or client.budget for client in clients),
+        scanning=scanning,
         sandbox=sandbox,
         agent=agent,
         file=file,

@@ -130,6 +130,7 @@ class ServiceModel(PresetServiceModel, total=False):
     tcp: Annotated[bool, "Relay raw tunnels to these HOST:PORT entries, without inspection."]
     rate: Annotated[str, "The most requests in a period, as in 100/min, 5/s, 1000/hour or 5000/day."]
     max_upload: Annotated[str, "The largest body of a request, as in 1MB, 512kB, 1MiB or 0."]
+    scan: Annotated[Literal["log", "redact", "deny"], "What to do about a key that is found in a request."]
     expires: Annotated[str, "The last day on which the service holds, in UTC, as in 2030-12-31; or a time."]
 
 
@@ -230,6 +231,8 @@ class PolicyModel(TypedDict, total=False):
     services: Annotated[dict[str, ServiceModel], "What may be reached, by name. All else is denied."]
     clients: Annotated[dict[str, ClientModel], "Who may use a shared gate, by proxy user name."]
     prices: Annotated[dict[str, PriceModel], "US dollars a million tokens, by model, over the built-in ones."]
+    patterns: Annotated[dict[str, str], "By name: regular expressions that `scan` also looks for."]
+    not_secrets: Annotated[Texts, "The fingerprints of false finds, which `scan` then lets pass."]
     sandbox: Annotated[SandboxModel, "What `exitgate run` mounts and passes in. Its flags add to this."]
     agent: Annotated[AgentModel, "In a profile for --agent: the program, and what its home needs."]
     extend: Annotated[dict[str, ExtensionModel], "For services of a profile, by name, where it is in use."]

@@ -18,6 +18,7 @@ from exitgate.policy.loader.logins import with_captures, with_login_keys
 from exitgate.policy.loader.presets import PresetCache
 from exitgate.policy.loader.problems import FilePosition, Problems, SourceFile
 from exitgate.policy.loader.sandbox import read_sandbox
+from exitgate.policy.loader.scanning import read_scanning
 from exitgate.policy.loader.secrets import (
     check_from_job,
     check_listed_together,
@@ -50,6 +51,8 @@ class PolicyReader:
         self._services: dict[str, Node] = {}
         self._clients: dict[str, Node] = {}
         self._prices: dict[str, Node] = {}
+        self._patterns: dict[str, Node] = {}
+        self._roots: list[Node] = []
         self._presets = PresetCache(files, problems)
         self._tests: list[Node] = []
         self._sandboxes: list[Node] = []
@@ -105,6 +108,7 @@ class PolicyReader:
             from exitgate.policy.loader.prices import read_prices
 
             sections = sections._replace(prices=read_prices(self._prices, self._problems))
+        sections = sections._replace(scanning=read_scanning(self._patterns, self._roots, self._problems))
         return sections._replace(defined_at=self._positions()) if role == "team" else sections
 
     def _positions(self) -> dict[str, str]:
@@ -143,6 +147,8 @@ class PolicyReader:
             self._problems.add_flaw(root["clients"].key_position, _NO_CLIENTS)
         sections = {"secrets": self._secrets, "services": self._services, "clients": self._clients}
         sections["prices"] = self._prices
+        sections["patterns"] = self._patterns
+        self._roots.append(root)
         for section, known in sections.items():
             for name, node in root[section].entries():
                 first = known.setdefault(name, node)

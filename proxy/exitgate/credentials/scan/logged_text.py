@@ -1,0 +1,33 @@
+"""The keys in a text that is to be logged or shown. One that is excused from `scan` is left out as well."""
+
+from collections.abc import Sequence
+
+from exitgate.credentials.scan.escapes import Unescaped
+from exitgate.credentials.scan.kinds import known_keys_in
+from exitgate.policy.model import Policy
+from exitgate.policy.scan_patterns import PatternSearch
+
+type NamedPatterns = Sequence[tuple[str, PatternSearch]]
+
+
+def patterns_in_use(policy: Policy) -> NamedPatterns:
+    """There are none unless some service scans."""
+    policies = [policy, policy.ceiling.policy] if policy.ceiling else [policy]
+    scans = any(service.scan for each in policies for service in each.services.values())
+    return [(each.name, PatternSearch(each.regex)) for each in policy.scanning.patterns] if scans else []
+
+
+def keys_to_redact(data: bytes, patterns: NamedPatterns) -> list[tuple[int, int, str]]:
+    """The start, the end and a name for each. `data` is UTF-8, and no character is cut in two."""
+    found = [(key.start, key.end, key.kind) for key in known_keys_in(data.decode("latin-1"))]
+    if patterns:
+        unescaped = Unescaped(data)
+        for name, search in patterns:
+            found += [(*unescaped.as_sent(*span), name) for span in search.spans(unescaped.text)]
+    return [(_edge(data, start, -1), _edge(data, end, 1), f"key:{kind}") for start, end, kind in found]
+
+
+def _edge(data: bytes, position: int, step: int) -> int:
+    while position < len(data) and data[position] & 0xC0 == 0x80:
+        position += step
+    return position
