@@ -36,8 +36,13 @@ def test_a_newly_declared_field_comes_after_the_released_columns(monkeypatch):
         assert columns[columns.index(last) + 1] == "added"
 
 
-def test_the_fields_of_jobs_follow_those_that_were_released_in_their_declared_order():
-    assert csv_columns()[-3:] == ["quiet", "message_of", "job"]
-    assert table_columns("attempts")[-3:] == ["quiet", "message_of", "job"]
-    assert table_columns("requests")[-4:] == ["quiet", "message_of", "captured", "job"]
-    assert table_columns("records")[-6:] == ["captured", "job", "params", "labels", "started", "expires"]
+def test_later_fields_follow_in_the_order_of_their_release():
+    tokens = "input_tokens output_tokens cache_read_tokens cache_write_tokens"
+    assert f"quiet message_of job model {tokens} cost estimated findings" in " ".join(csv_columns())
+    for table, order in {
+        "attempts": "exchange quiet message_of job findings",
+        "responses": "exchange captured model usage",
+        "requests": f"quiet message_of captured job model usage {tokens} cost estimated findings",
+        "records": "captured job params labels started expires model",
+    }.items():
+        assert order in " ".join(table_columns(table))

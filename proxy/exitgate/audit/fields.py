@@ -33,6 +33,10 @@ def _is_time(value: Any) -> bool:
         return False
 
 
+def _is_finding(value: Any) -> bool:
+    return PAIRS.fits(value) and value.keys() >= {"kind", "place", "fingerprint"}
+
+
 TEXT = FieldType("text", "VARCHAR", lambda value: type(value) is str)
 COUNT = FieldType("a count", "BIGINT", lambda value: type(value) is int and 0 <= value <= LARGEST)
 AMOUNT = FieldType("an amount", "DOUBLE", lambda value: type(value) in (int, float) and 0 <= value <= LARGEST)
@@ -46,8 +50,17 @@ PAIRS = FieldType(
     "MAP(VARCHAR, VARCHAR)",
     lambda value: type(value) is dict and all(type(v) is str for v in value.values()),
 )
-USAGE = FieldType("four counts", "JSON", lambda value: type(value) is dict)
-FINDINGS = FieldType("a list of findings", "JSON", lambda value: type(value) is list)
+TOKEN_COUNTS = tuple(records.UsageRecord.__annotations__)
+USAGE = FieldType(
+    "four counts of tokens",
+    "JSON",
+    lambda value: type(value) is dict and all(COUNT.fits(value.get(name)) for name in TOKEN_COUNTS),
+)
+FINDINGS = FieldType(
+    "a list of findings",
+    "JSON",
+    lambda value: type(value) is list and all(_is_finding(item) for item in value),
+)
 
 _BY_HINT: dict[object, FieldType] = {
     str: TEXT,

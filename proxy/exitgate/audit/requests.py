@@ -11,7 +11,7 @@ from typing import Literal
 
 from exitgate.audit.logs import LogFiles
 from exitgate.audit.reader import LogReader
-from exitgate.audit.records import Record, expects_response, own_fields
+from exitgate.audit.records import FindingRecord, Record, UsageRecord, expects_response, own_fields
 
 WINDOW = 20_000
 """How many later requests may queue up behind one that still waits for its response."""
@@ -21,7 +21,7 @@ def _response_fields() -> dict[str, str]:
     """Each field of a response, and its name in a joined record: a name that the request has is prefixed."""
     of_request, of_response = own_fields("request"), own_fields("response")
     plain = {name: name for name in of_response if name not in of_request}
-    clashing = [name for name in of_response if name in of_request and name != "id"]
+    clashing = [name for name in of_response if name in of_request and name not in ("id", "findings")]
     return plain | {name: f"response_{name}" for name in ("time", *clashing)}
 
 
@@ -78,6 +78,12 @@ class LoggedRequest:
     response_reason: str | None = None
     response_removed: list[str] | None = None
     captured: list[str] | None = None
+    model: str | None = None
+    usage: UsageRecord | None = None
+    cost: float | None = None
+    estimated: bool | None = None
+    # The request's, and then the response's.
+    findings: list[FindingRecord] | None = None
 
 
 def read_requests(path: Path, *, chain: str | None = None) -> list[LoggedRequest]:
@@ -113,7 +119,12 @@ class LoggedExchange:
     def joined(self) -> Record:
         response = self.response or {}
         renamed = {joined: response.get(name) for name, joined in RESPONSE_FIELDS.items()}
-        return (self.request or response) | renamed
+        findings = self.findings()
+        return (self.request or response) | renamed | ({"findings": findings} if findings else {})
+
+    def findings(self) -> list[FindingRecord]:
+        """All are in what the client sent. The response has those that came after the request's record."""
+        return [each for part in (self.request, self.response) if part for each in part.get("findings") or ()]
 
 
 def exchanges(records: Iterable[Record], window: int = WINDOW) -> Iterator[LoggedExchange]:

@@ -61,7 +61,8 @@ def _print(chosen: Iterable[LoggedExchange], as_json: bool, as_csv: bool) -> boo
     exchange = None
     for exchange in chosen:
         if write_row:
-            write_row(map(exchange.joined().get, columns))
+            joined = exchange.joined()
+            write_row(map(((joined["usage"] or {}) | joined).get, columns))
         else:
             print(json.dumps(exchange.joined()) if as_json else line(exchange, colour=colour))
     # Here click ends quietly on a closed pipe. At the interpreter's exit it could not.

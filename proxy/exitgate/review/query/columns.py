@@ -6,7 +6,7 @@ since scripts may read them by position. A field that is not named here comes la
 
 from collections.abc import Iterable
 
-from exitgate.audit.fields import FIELDS, fields_of
+from exitgate.audit.fields import FIELDS, TOKEN_COUNTS, fields_of
 from exitgate.audit.requests import RESPONSE_FIELDS
 
 EVENT_TABLES = {
@@ -40,9 +40,11 @@ _RELEASED_ORDER = {
         status address bytes_sent bytes_received duration_ms masked error response_time response_reason detail
         operations overrides truncated approval policy chain seq""",
 }
-_NOT_IN_CSV = ("exchange", "removed", "response_removed", "captured")
+_NOT_IN_CSV = ("exchange", "removed", "response_removed", "captured", "usage")
 _OF_JOBS = ("job", "params", "labels", "started", "expires")
 """These follow all other fields, some of which were released in the order of their declaration."""
+_OF_COST_AND_SCANNING = ("model", "usage", *TOKEN_COUNTS, "cost", "estimated", "findings", "model_call")
+"""And these follow those of jobs."""
 
 
 def table_columns(table: str) -> list[str]:
@@ -60,4 +62,8 @@ def csv_columns() -> list[str]:
 def _ordered(table: str, names: Iterable[str]) -> list[str]:
     released = _RELEASED_ORDER[table].split()
     others = [name for name in names if name not in released]
-    return released + sorted(others, key=lambda name: name in _OF_JOBS)
+    if "usage" in others:
+        others += [name for name in TOKEN_COUNTS if name not in others]
+    last = [name for name in _OF_COST_AND_SCANNING if name in others]
+    others = [name for name in others if name not in last]
+    return released + sorted(others, key=lambda name: name in _OF_JOBS) + last

@@ -1,5 +1,6 @@
 """Logs as a DuckDB database that lives as long as the command. It reaches no network and no other file."""
 
+import json
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ import duckdb
 
 from exitgate.audit import fields
 from exitgate.audit.reader import LogReader
-from exitgate.audit.records import timestamp
+from exitgate.audit.records import FindingRecord, timestamp
 from exitgate.audit.requests import RESPONSE_FIELDS
 from exitgate.errors import UserError
 from exitgate.review.query.columns import EVENT_TABLES, table_columns
@@ -26,6 +27,16 @@ type Row = dict[str, Any]
 MEMORY = "600MB"
 """Beyond this, DuckDB moves data to the temporary directory."""
 THREADS = min(4, os.cpu_count() or 1)
+_USAGE = json.dumps(dict.fromkeys(fields.TOKEN_COUNTS, "BIGINT"))
+_FINDINGS = json.dumps([dict.fromkeys(FindingRecord.__annotations__, "VARCHAR")])
+_CONVERTED = {
+    "event": "event::VARCHAR",
+    "usage": f"from_json(usage, '{_USAGE}')",
+    **{name: f"(usage ->> '{name}')::BIGINT" for name in fields.TOKEN_COUNTS},
+    # The gate counts in billionths of a dollar, so sums of this type are exact.
+    "cost": "cost::DECIMAL(28, 9)",
+    "findings": f"from_json(coalesce(findings, '[]'), '{_FINDINGS}')",
+}
 _REPEATS = "SELECT 1 FROM {} HAVING count(*) > count(DISTINCT exchange)"
 _FIRST_RESPONSES = "(SELECT DISTINCT ON (exchange) * FROM responses ORDER BY time)"
 """Only for a log in which records repeat, since it is slow."""
@@ -131,6 +142,8 @@ def _event_views(source: str) -> Iterator[tuple[str, str]]:
 
 def _requests(responses: str) -> str:
     of_response = {joined: f's."{name}" AS "{joined}"' for name, joined in RESPONSE_FIELDS.items()}
+    of_response |= {name: f"s.{name}" for name in fields.TOKEN_COUNTS}
+    of_response["findings"] = "list_concat(a.findings, s.findings) AS findings"
     columns = ", ".join(of_response.get(name, f'a."{name}"') for name in table_columns("requests"))
     return f"SELECT {columns} FROM attempts a LEFT JOIN {responses} s USING (exchange)"
 
@@ -138,4 +151,4 @@ def _requests(responses: str) -> str:
 def _column(name: str) -> str:
     if fields.FIELDS.get(name) is fields.TEXTS:
         return f"""from_json(coalesce("{name}", '[]'), '["VARCHAR"]') AS "{name}\""""
-    return "event::VARCHAR AS event" if name == "event" else f'"{name}"'
+    return f"{_CONVERTED[name]} AS {name}" if name in _CONVERTED else f'"{name}"'

@@ -32,6 +32,7 @@ _EVENT = f"ENUM {tuple(EVENTS)}"
 
 # Texts come without their quotes, which is much quicker, and any other value in their place comes as JSON.
 _UNQUOTED = (fields.TEXT, fields.TIME)
+_USAGE = ",".join(f'"{name}":[0-9]{{1,18}}' for name in fields.TOKEN_COUNTS)
 # For each kind, from what stands at @: the value, and whether that is surely what the line reader would say.
 _READINGS = {
     fields.TEXT: ("@", "NOT json_valid(@)"),
@@ -40,6 +41,9 @@ _READINGS = {
     fields.FLAG: ("@ = 'true'", "@ = 'true' OR @ = 'false'"),
     fields.TIME: ("TRY_CAST(@ AS TIMESTAMP)", "strlen(@) = 27 AND prefix(@, '2') AND suffix(@, 'Z')"),
     fields.TEXTS: ("@", r"""@ = '[]' OR regexp_full_match(@, '\[("([^"\\]|\\.)*",?)*\]')"""),
+    fields.USAGE: ("@", rf"regexp_full_match(@, '\{{{_USAGE}\}}')"),
+    # Few records have any.
+    fields.FINDINGS: ("@", "@ = '[]'"),
     # No request or response has one, and other records always go through the line reader.
     fields.PAIRS: ("@::JSON::MAP(VARCHAR, VARCHAR)", "false"),
 }

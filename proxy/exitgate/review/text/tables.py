@@ -39,6 +39,8 @@ def cell(value: object) -> str:
         value = ", ".join(value)
     elif isinstance(value, bool | list | tuple | dict):
         value = json.dumps(value, default=str)
+    elif isinstance(value, Decimal):
+        value = f"{value:f}"
     return "" if value is None else escape_terminal(str(value))
 
 
@@ -51,5 +53,5 @@ def csv_writer(file: TextIO, names: Sequence[str]) -> Callable[[Iterable[object]
 
 def _defused(value: object) -> str:
     if is_number(value):
-        return str(value)
+        return cell(value)
     return _BEFORE_FORMULA.sub("'", cell(value))
