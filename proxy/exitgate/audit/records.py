@@ -135,6 +135,8 @@ class FindingRecord(TypedDict):
     kind: str
     place: str
     fingerprint: str
+    action: Literal["log", "redact", "deny"]
+    """What was done about it. With `log`, it was sent on if its request was."""
 
 
 class UsageRecord(TypedDict):
@@ -178,6 +180,8 @@ class RequestRecord(TypedDict):
     message_of: NotRequired[str]
     """This is a WebSocket message that got a secret or was refused, and that is its handshake's `id`."""
     findings: NotRequired[list[FindingRecord]]
+    model_call: NotRequired[bool]
+    """Its response will have a cost. Without this, a call that a killed gate never ended would look free."""
 
 
 class ResponseRecord(TypedDict):

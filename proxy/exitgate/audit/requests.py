@@ -66,6 +66,7 @@ class LoggedRequest:
     removed: list[str] | None = None
     quiet: bool | None = None
     message_of: str | None = None
+    model_call: bool | None = None
     # The response's.
     status: int | None = None
     address: str | None = None

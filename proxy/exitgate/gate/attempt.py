@@ -132,6 +132,8 @@ class Attempt:
             record["job"] = self.job_id
         if self.approval:
             record["approval"] = self.approval
+        if self.model_call and not refusal:
+            record["model_call"] = True
         if self.quiet:
             record["quiet"] = True
         if self.removed and not refusal:
