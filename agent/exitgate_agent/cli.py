@@ -48,10 +48,10 @@ SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "sh
     "--default-confirm/--no-default-confirm", default=True, help="Ask before rm -r, git push and such."
 )
 @click.option("--max-steps", type=COUNT, metavar="N", default=50, help="Replies for one prompt.")
-@click.option("--max-cost", type=AMOUNT, metavar="DOLLARS", help="For the conversation. Needs --prices.")
+@click.option("--max-cost", type=AMOUNT, metavar="DOLLARS", help="For the conversation.")
 @click.option("--max-time", type=AMOUNT, metavar="SECONDS", help="For one prompt.")
 @click.option("--max-tokens", type=COUNT, metavar="N", default=32_000, help="For one reply.")
-@click.option("--prices", type=FILE, help="A YAML price list.")
+@click.option("--prices", type=FILE, help="A YAML price list, in place of the built-in one.")
 @click.option("--compact-at", type=click.IntRange(0), metavar="TOKENS", default=150_000, help="0 is never.")
 @click.option(
     "--tool-timeout", type=AMOUNT, metavar="SECONDS", default=900, help="The longest a call may take."
@@ -81,7 +81,7 @@ def main(as_json: bool, **settings: Any) -> None:
 def run(options: AgentOptions, console: Console) -> ExitStatus:
     agent = None
     try:
-        for package in ("httpx2", "openpyxl", "pydantic"):
+        for package in ("genai_prices", "httpx2", "openpyxl", "pydantic"):
             if not find_spec(package):
                 raise missing_extra(package, options.provider or "anthropic")
         from exitgate_agent import session

@@ -1,8 +1,10 @@
 """Tokens and money. A `Usage`'s four counts never overlap, whichever way the provider reports them."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+import genai_prices
 import yaml
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
@@ -33,6 +35,39 @@ class Price(BaseModel, frozen=True, extra="forbid"):
 
     def of(self, usage: Usage) -> float:
         return float(sum(count * getattr(self, kind) for kind, count in usage)) / 1e6
+
+    def of_many(self, usage: Usage) -> float:
+        return self.of(usage)
+
+
+@dataclass(frozen=True)
+class BuiltInPrice:
+    """From the table that genai-prices ships. Nothing is downloaded."""
+
+    provider: str
+    model: str
+
+    def of(self, usage: Usage) -> float:
+        """Of one request, since some models charge more a token for a long one."""
+        tokens = genai_prices.Usage(
+            input_tokens=usage.total - usage.output,  # There, input includes the cached tokens.
+            cache_read_tokens=usage.cache_read,
+            cache_write_tokens=usage.cache_write,
+            output_tokens=usage.output,
+        )
+        return float(genai_prices.calc_price(tokens, self.model, provider_id=self.provider).total_price)
+
+    def of_many(self, usage: Usage) -> float:
+        """Of requests whose lengths are no longer known, at the rates for short ones."""
+        return sum(count * self.of(Usage(**{kind: 1})) for kind, count in usage)
+
+
+def built_in_price(provider: str, model: str) -> BuiltInPrice | None:
+    price = BuiltInPrice(provider, model)
+    try:
+        return price if price.of(Usage(input=1, output=1)) else None
+    except LookupError:
+        return None
 
 
 class PriceList(BaseModel, extra="forbid"):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from exitgate_agent.console import Console
-from exitgate_agent.cost import Price, Usage
+from exitgate_agent.cost import BuiltInPrice, Price, Usage
 from exitgate_agent.errors import AgentExit, ExitStatus
 from exitgate_agent.failures import retrying
 from exitgate_agent.protocol import ModelReply, StopReason, ToolCall, ToolResult
@@ -49,7 +49,10 @@ class Agent:
     transcript: Transcript
     console: Console
     limits: TurnLimits
-    price: Price | None
+    price: Price | BuiltInPrice | None
+
+    def __post_init__(self) -> None:
+        self._spent = self.price.of_many(self.transcript.usage) if self.price else 0.0
 
     def turn(self, prompt: str | None) -> None:
         """Works until the model answers. With no prompt, goes on from where the history ends."""
@@ -99,13 +102,14 @@ class Agent:
 
     def _request(self, attempt: Callable[[], ModelReply]) -> ModelReply:
         self._answer_open_calls({})  # Which checks the shape of the whole history.
-        spent, most = self._cost(self.transcript.usage) or 0, self.limits.cost
+        spent, most = self._spent, self.limits.cost
         if most is not None and spent >= most:
             raise AgentExit(
                 f"Stopped at ${spent:.4f}, with a limit of ${most:g} (--max-cost).", ExitStatus.LIMIT
             )
         reply = retrying(attempt, self.console.note)
         self.transcript.usage += reply.usage
+        self._spent = round(spent + (self._cost(reply.usage) or 0), 12)
         self.report_usage(reply.usage)
         return reply
 
@@ -133,10 +137,9 @@ class Agent:
             self.console.note(f"{stop} Going on without compaction.")
 
     def report_usage(self, step: Usage | None = None) -> None:
-        def priced(usage: Usage) -> dict[str, float | None]:
-            return usage.model_dump() | {"cost": self._cost(usage)}
-
-        self.console.emit("usage", step=priced(step) if step else None, total=priced(self.transcript.usage))
+        last = step.model_dump() | {"cost": self._cost(step)} if step else None
+        total = self.transcript.usage.model_dump() | {"cost": self._spent if self.price else None}
+        self.console.emit("usage", step=last, total=total)
 
     def _cost(self, usage: Usage) -> float | None:
         return self.price.of(usage) if self.price else None

@@ -5,7 +5,7 @@ from pathlib import Path
 from exitgate_agent import bundles, providers, skills, transcript, workspace
 from exitgate_agent.chat import Chat
 from exitgate_agent.console import Console
-from exitgate_agent.cost import load_price
+from exitgate_agent.cost import built_in_price, load_price
 from exitgate_agent.errors import AgentExit, ExitStatus
 from exitgate_agent.loop import Agent, TurnLimits
 from exitgate_agent.options import AgentOptions
@@ -18,13 +18,13 @@ from exitgate_agent.transcript import Transcript
 def prepare(options: AgentOptions, console: Console) -> Agent:
     if options.task is not None and not options.task.strip():
         raise AgentExit("The task is empty. Leave it out to chat.")
-    if options.max_cost is not None and not options.prices:
-        raise AgentExit("--max-cost needs --prices, since no prices are built in.")
     rules = confirm.patterns(options.confirm, defaults=options.default_confirm)
     earlier = _load_earlier(options, console) if options.resume or options.resume_from else None
     name = earlier.provider if earlier else options.provider or "anthropic"
     model = earlier.model if earlier else options.model or providers.DEFAULT_MODELS[name]
-    price = load_price(options.prices, model) if options.prices else None
+    price = load_price(options.prices, model) if options.prices else built_in_price(name, model)
+    if options.max_cost is not None and price is None:
+        raise AgentExit(f"--max-cost needs --prices, since no price is built in for {name}'s {model}.")
     provider = providers.connect(name, max_tokens=options.max_tokens, timeout=options.request_timeout)
     history = earlier or _new_transcript(options, provider, name, model, console)
     history.open_calls(provider)

@@ -16,7 +16,7 @@ from tests.agent.rig import PRICES
     [
         ([" "], "The task is empty"),
         (["--resume"], "nothing to resume"),
-        (["go", "--max-cost", "1"], "needs --prices"),
+        (["go", "--model", "m", "--max-cost", "1"], "needs --prices"),
         (["go", "--max-time", "nan"], "not a number"),
         (["go", "--confirm", "("], "not a regular expression"),
         (["go", "--input", "absent.csv"], "absent.csv is not a file"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from demo.scripted.server import Raw, Say, shell
+from exitgate_agent.cost import BuiltInPrice, Usage
 from exitgate_agent.errors import ExitStatus
 from exitgate_agent.tools.shell import ShellTool
 from tests.agent.rig import PRICES, events, transcripts
@@ -60,6 +61,17 @@ def test_the_step_limit_stops_with_every_call_answered_and_resume_goes_on(rig):
     assert done.exit_code == ExitStatus.LIMIT and "--max-steps" in done.stderr and "--resume" in done.stderr
     assert rig.run("--resume").stdout == "Done.\n"
     assert [is_error for _, is_error in rig.results] == [False, False]
+
+
+def test_built_in_prices_are_applied_to_each_request_by_itself(claude):
+    model = "claude-sonnet-4-5"  # It charges more a token above 200,000 in one request.
+    price = BuiltInPrice("anthropic", model)
+    done = claude.run("go", "--json", "--model", model, "--max-cost", 0.004, script=[shell("true")] * 3)
+    assert done.exit_code == ExitStatus.LIMIT
+    assert [event["total"]["cost"] for event in events(done, "usage")] == [0.00201, 0.00402]
+    assert claude.run("--resume", "--max-cost", 0.004).exit_code == ExitStatus.LIMIT
+    assert price.of_many(Usage(input=10**6)) == pytest.approx(3)
+    assert price.of(Usage(input=10**6)) > 3
 
 
 def test_the_cost_limit_counts_the_whole_conversation(claude, priced):
