@@ -24,6 +24,7 @@ from typing import IO, Any, NamedTuple, NoReturn, Protocol, runtime_checkable
 import exitgate
 from exitgate.audit.requests import LoggedRequest, read_requests
 from exitgate.audit.rotated import DEFAULT_BYTES
+from exitgate.review.wording import total_cost
 from exitgate.errors import StartError, UserError
 from exitgate.limits import REFRESH_SECONDS, Limits
 from exitgate.policy.loader import PolicyText, dump_policy
@@ -80,6 +81,13 @@ class CompletedRun[T](subprocess.CompletedProcess[T]):
         self.requests = requests
         self.job = job
         """The id that the run has in the log."""
+
+    @property
+    def cost(self) -> float | None:
+        """What its model calls cost, in US dollars. None if one has no price, or no end in the log."""
+        calls = [request for request in self.requests if request.model_call or request.usage]
+        costs = [call.cost for call in calls if call.cost is not None]
+        return float(total_cost(costs)) if len(costs) == len(calls) else None
 
 
 def run(

@@ -51,7 +51,8 @@ def test_every_record_comes_out_once_and_requests_keep_their_order(steps, window
 def test_a_logged_request_has_the_fields_that_the_records_declare():
     schema = json_schema()
     asked, answered = (get_type_hints(shape) for shape in (RequestRecord, ResponseRecord))
-    declared = asked | {f"response_{n}" if n in asked else n: t for n, t in answered.items() if n != "id"}
+    del answered["id"], answered["findings"]
+    declared = asked | {f"response_{n}" if n in asked else n: t for n, t in answered.items()}
     attributes = get_type_hints(LoggedRequest)
     assert set(attributes) == {*schema["properties"], *declared, "response_time"}
     assert {name: attributes[name] for name in declared} == {n: t | None for n, t in declared.items()}

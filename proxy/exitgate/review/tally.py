@@ -4,15 +4,17 @@ Memory is bounded whatever the sandbox sends. Totals are exact, and all text is 
 """
 
 from collections import Counter, OrderedDict, defaultdict
+from decimal import Decimal
 
 from exitgate.audit.records import Record, forwarded
-from exitgate.review.wording import denials, origin, url, word, words
+from exitgate.review.wording import cost_caveats, denials, dollars, finding_outcome, origin, total_cost, url, word, words
 from exitgate.terminal import count, escape_terminal
 
 SHOWN = 5
 MAX_GROUPS = 500
 MAX_OPEN = 10_000
 MAX_WIDTH = 120
+_FOUND = {"left": "found and let out", "redacted": "found and redacted", "refused": "found and refused"}
 _NEED_DETAIL = (
     "bad_request",
     "private_address",
@@ -47,6 +49,9 @@ class Tally:
         self._failed: defaultdict[str, _Groups] = defaultdict(_Groups)
         self._secrets: defaultdict[str, _Groups] = defaultdict(_Groups)
         self._masked = _Groups()
+        self._found: defaultdict[str, _Groups] = defaultdict(_Groups)
+        self._calls: Counter[str] = Counter()
+        self._cost = Decimal(0)
         self._details: dict[str, str] = {}
         self._open: OrderedDict[object, str] = OrderedDict()
 
@@ -66,10 +71,26 @@ class Tally:
         lines += [f"secret {name} used for {_places(hosts)}" for name, hosts in sorted(self._secrets.items())]
         if self._masked.total:
             lines.append(f"masked a secret echoed by {_places(self._masked)}")
+        lines += [f"{_FOUND[outcome]}: {_places(keys, 'other keys')}" for outcome, keys in sorted(self._found.items())]
+        if self._calls["ended"]:
+            lines.append(self._cost_line())
         return lines
+
+    def _cost_line(self) -> str:
+        calls = self._calls
+        cost = "an unknown amount" if calls["unpriced"] == calls["ended"] else dollars(self._cost)
+        caveats = cost_caveats(calls["estimated"], calls["unpriced"], 0)
+        return f"{count(calls['ended'], 'model call')} cost {cost}" + (f" ({caveats})" if caveats else "")
+
+    def _add_findings(self, record: Record, place: str, request: Record | None) -> None:
+        found = {(finding_outcome(each, request), word(each["kind"])) for each in record["findings"]}
+        for outcome, kind in sorted(found):
+            self._found[outcome].add(f"{kind} for {place}")
 
     def _add_request(self, request: Record) -> None:
         self._requests += 1
+        if request.get("findings"):
+            self._add_findings(request, _place(request), request)
         if request.get("quiet"):
             self._quiet += 1
             return
@@ -79,7 +100,7 @@ class Tally:
         if not forwarded(request):
             self._explain(request.get("reason"), request.get("detail"))
             return
-        self._open[request.get("id")] = place = _cut(origin(request).removeprefix("https://"))
+        self._open[request.get("id")] = place = _place(request)
         if len(self._open) > MAX_OPEN:
             self._open.popitem(last=False)
         for name in words(request.get("secrets")):
@@ -87,6 +108,12 @@ class Tally:
 
     def _add_response(self, response: Record) -> None:
         place = self._open.pop(response.get("id"), "a host")
+        if response.get("findings"):
+            self._add_findings(response, place, None)
+        if "cost" in response:
+            cost = response["cost"]
+            self._cost = total_cost([self._cost, cost or 0])
+            self._calls.update(ended=1, estimated=int(bool(response.get("estimated"))), unpriced=int(cost is None))
         masked = response.get("masked")
         if masked:
             self._masked.add(place, masked)
@@ -109,6 +136,10 @@ class Tally:
         if failed:
             parts.append(f"{failed:,} failed")
         return ", ".join(parts)
+
+
+def _place(request: Record) -> str:
+    return _cut(origin(request).removeprefix("https://"))
 
 
 def _attempt(request: Record) -> str:
@@ -137,12 +168,12 @@ def _by_reason(verb: str, reasons: dict[str, _Groups]) -> list[str]:
     return lines
 
 
-def _places(groups: _Groups) -> str:
+def _places(groups: _Groups, others: str = "other hosts") -> str:
     shown = groups.counts.most_common(SHOWN)
     parts = [place + _times(number) for place, number in shown]
     rest = groups.total - sum(number for _, number in shown)
     if rest:
-        parts.append(f"other hosts{_times(rest)}")
+        parts.append(others + _times(rest))
     return ", ".join(parts)
 
 

@@ -1,9 +1,15 @@
 """Records' fields as text for people. Whatever a field holds, the text is safe to print."""
 
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
 from exitgate.audit.records import Record, forwarded
 from exitgate.terminal import escape_terminal
 
 REPEATS_WARNING = "Some records are in the log more than once, so the counts may be too high."
+FINDING_OUTCOMES = ("left", "redacted", "refused")
+"""The worst comes first."""
+OUTCOME_BY_ACTION: dict[object, str] = {"redact": "redacted", "deny": "refused"}
 _DEFAULT_PORTS = (("http", 80), ("https", 443))
 
 
@@ -71,3 +77,26 @@ def denials(number: int, quiet: int) -> str:
     if not quiet:
         return f"{number:,} denied"
     return f"{number:,} denied ({'all' if quiet == number else f'{quiet:,}'} quiet)"
+
+
+def total_cost(costs: Iterable[float | Decimal]) -> Decimal:
+    """The sum of the numbers as the log spells them, with no rounding error."""
+    return sum((Decimal(str(cost)) for cost in costs), Decimal(0))
+
+
+def dollars(amount: float | Decimal, places: int = 2) -> str:
+    """With at least so many decimal places, and all that the gate counts."""
+    whole, _, fraction = f"{Decimal(str(amount)):,.9f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0').ljust(places, '0')}"
+
+
+def cost_caveats(estimated: int, unpriced: int, unfinished: int) -> str:
+    calls = {"estimated": estimated, "with no price": unpriced, "with no end in the log": unfinished}
+    return ", ".join(f"{number:,} {label}" for label, number in calls.items() if number)
+
+
+def finding_outcome(finding: Mapping[str, object], request: Record | None) -> str:
+    """What became of a found key. A request that was denied for any reason sent nothing."""
+    if request and not forwarded(request):
+        return "refused"
+    return OUTCOME_BY_ACTION.get(finding.get("action"), "left")

@@ -34,6 +34,10 @@ class Metrics:
         self._bytes = counter("bytes", "Bytes sent to origins and received from them.", "direction")
         self._secrets = counter("secret_uses", "Requests that a secret was put into.", "secret")
         self._masked = counter("masked", "Echoes of a secret that were overwritten.")
+        self._calls = counter("model_calls", "Calls under `model` rules that ended.", "cost")
+        self._cost = counter("cost_dollars", "What they cost, where it is known.")
+        self._tokens = counter("tokens", "Their tokens.", "kind")
+        self._findings = counter("findings", "Keys that `scan` found.", "kind", "action")
         self._lookups = counter("lookups", "DNS queries.")
         self._approvals = counter("approvals", "Held requests that stopped waiting.", "outcome")
         self._reloads = counter("policy_reloads", "Changes of the policy's files.", "outcome")
@@ -57,6 +61,8 @@ class Metrics:
         self.registry.register(_Notifications(counts))
 
     def _count(self, record: Record) -> None:
+        for finding in record.get("findings", ()):
+            self._findings.labels(finding["kind"], finding["action"]).inc()
         match record["event"]:
             case "request":
                 self._request(record)
@@ -85,6 +91,16 @@ class Metrics:
         self._bytes.labels("received").inc(record["bytes_received"])
         self._masked.inc(record["masked"])
         self._duration.observe(record["duration_ms"] / 1000)
+        if "cost" in record:
+            self._model_call(record)
+
+    def _model_call(self, record: Record) -> None:
+        """The model is no label, since the sandbox names it."""
+        known = "estimated" if record.get("estimated") else "exact"
+        self._calls.labels("unpriced" if record["cost"] is None else known).inc()
+        self._cost.inc(record["cost"] or 0)
+        for name, tokens in record.get("usage", {}).items():
+            self._tokens.labels(name.removesuffix("_tokens")).inc(tokens)
 
 
 class _AuditFailures(Collector):

@@ -4,7 +4,7 @@ import click
 
 from exitgate.cli.lazy import LazyGroup
 
-COMMANDS = ("show", "summary", "verify", "heads", "sql", "report", "ui", "schema")
+COMMANDS = ("show", "summary", "cost", "find", "verify", "heads", "sql", "report", "ui", "schema")
 
 
 @click.group(cls=LazyGroup, prefix="exitgate.cli.audit.", names=COMMANDS)

@@ -6,6 +6,7 @@ from typing import Any
 from exitgate.policy.model import Policy
 from exitgate.reasons import Reason
 from exitgate.review.query import suggestions
+from exitgate.review.query.cost import cost_query
 from exitgate.review.query.database import LogDatabase, Row
 from exitgate.review.query.filters import RequestFilter
 
@@ -22,6 +23,8 @@ UNNEEDED = (
     "policy",
     "approval",
     "error",
+    "message_of",
+    "captured",
 )
 """Fields of requests and responses that a summary is faster without."""
 
@@ -49,6 +52,16 @@ _SECTIONS = {
         f"""row_number() OVER (PARTITION BY reason ORDER BY requests DESC, {_DENIAL}) > 1,
         requests DESC, {_DENIAL}""",
     ),
+    "findings": (
+        f"""SELECT finding.kind, finding.fingerprint, {_PLACE},
+            CASE WHEN NOT {_FORWARDED} OR finding.action = 'deny' THEN 'refused'
+                WHEN finding.action = 'redact' THEN 'redacted' ELSE 'left' END AS outcome,
+            count(DISTINCT exchange) AS requests, {_SEEN}
+        FROM (SELECT unnest(findings) AS finding, {_PLACE}, verdict, enforced, exchange, time FROM chosen)
+        GROUP BY ALL""",
+        f"outcome, requests DESC, kind, fingerprint, {_PLACE}",
+    ),
+    "cost": (cost_query("model"), "cost DESC NULLS LAST, model"),
     "new_hosts": (
         f"""SELECT host, time AS first, requests, denied
         FROM (
@@ -85,6 +98,8 @@ _SECTIONS = {
         "time DESC",
     ),
 }
+_ONLY_WITH = {"findings": "findings", "cost": "coalesce(model_call, estimated, cost > 0)"}
+"""Sections that need a slow join, and are skipped unless some record has this."""
 _TOTALS = f"""
     SELECT count(*) AS requests, count(*) FILTER (verdict = 'allow') AS allowed,
         count(*) FILTER (NOT {_FORWARDED}) AS denied, count(*) FILTER (quiet) AS quiet,
@@ -127,7 +142,7 @@ class LogSummary:
 def chosen(database: LogDatabase, wanted: RequestFilter, query: str, **more: object) -> list[Row]:
     """Runs a query on `chosen`. Responses are joined only where they are needed, since that is slow."""
     condition, parameters = wanted.sql()
-    answered = any(name in query + condition for name in ("bytes_", "masked", "response_"))
+    answered = any(name in query + condition for name in ("bytes_", "masked", "response_", "findings"))
     source = "requests" if answered else "attempts"
     return database.rows(
         f"WITH chosen AS NOT MATERIALIZED (FROM {source} WHERE {condition}) {query}", parameters | more
@@ -145,12 +160,15 @@ def summarise(
         "join": "JOIN" if wanted.wanted or wanted.jobs else "LEFT JOIN",
         "meanwhile": _DURING_JOBS.format(of_jobs) if wanted.jobs else "true",
     }
-    sections, left_out = {}, {}
+    sections: dict[str, list[Row]] = {}
+    left_out = {}
     for name, (template, order) in _SECTIONS.items():
         query = template.format_map(parts)
         # Where a secret went is never left out. Uploads are many, and counted among the totals.
         most = top if name != "secrets" else None
-        if name == "uploads":
+        if name in _ONLY_WITH and not database.rows(f"FROM loaded WHERE {_ONLY_WITH[name]} NOTNULL LIMIT 1"):
+            rows, found = [], 0
+        elif name == "uploads":
             rows, found = (
                 chosen(database, wanted, f"{query} ORDER BY {order} LIMIT $most", most=most),
                 totals["uploads"],

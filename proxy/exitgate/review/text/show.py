@@ -6,10 +6,16 @@ import click
 
 from exitgate.audit.records import Record, expects_response
 from exitgate.audit.requests import LoggedExchange
-from exitgate.review.wording import duration, moment, size, url, verdict, word, words
+from exitgate.review.wording import dollars, duration, finding_outcome, moment, size, url, verdict, word, words
 from exitgate.terminal import escape_terminal
 
 _COLOURS = {"allow": "green", "deny": "red", "would-deny": "yellow"}
+_TOKENS = {
+    "input_tokens": "in",
+    "output_tokens": "out",
+    "cache_read_tokens": "cache_read",
+    "cache_write_tokens": "cache_write",
+}
 
 
 def line(exchange: LoggedExchange, *, colour: bool = False) -> str:
@@ -37,8 +43,15 @@ def _outcome(response: Record) -> str:
     return " ".join(parts)
 
 
+def _cost(response: Record) -> str | None:
+    if "cost" not in response:
+        return None
+    return "unknown" if response["cost"] is None else dollars(response["cost"])
+
+
 def _notes(request: Record, response: Record) -> Iterator[str]:
     named = request.get("client") != "default"
+    usage = response.get("usage")
     notes = {
         "client": named and request.get("client"),
         # Every plain run is a job too, whose id would only lengthen each line.
@@ -50,6 +63,14 @@ def _notes(request: Record, response: Record) -> Iterator[str]:
         "captured": ",".join(words(response.get("captured"))),
         "masked": response.get("masked"),
         "removed": ",".join([*words(request.get("removed")), *words(response.get("removed"))]),
+        "model": response.get("model"),
+        "tokens": usage and ",".join(f"{label}:{usage[name]}" for name, label in _TOKENS.items() if usage[name]),
+        "cost": _cost(response),
+        "estimated": response.get("estimated") and "true",
+        "found": ",".join(
+            f"{each['kind']}:{each['fingerprint']}:{finding_outcome(each, request)}"
+            for each in LoggedExchange(request, response).findings()
+        ),
         "reason": ",".join(word(part["reason"]) for part in (request, response) if part.get("reason")),
         "message_of": request.get("message_of"),
         "quiet": request.get("quiet") and "true",

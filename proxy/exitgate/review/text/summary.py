@@ -7,6 +7,7 @@ import click
 from exitgate.review.query.database import Row
 from exitgate.review.query.summary import LogSummary
 from exitgate.review.text import phrases
+from exitgate.review.text.cost import cost_table
 from exitgate.review.text.phrases import place
 from exitgate.review.text.tables import aligned
 from exitgate.review.wording import denials, escaped_lines, moment, size, url, word
@@ -23,6 +24,8 @@ def summary_lines(summary: LogSummary) -> Iterator[str]:
     yield from _headline(summary.totals)
     for name, (title, render) in _SECTIONS.items():
         rows = summary.sections[name]
+        if not rows and name in ("findings", "cost"):
+            continue  # "None" would mislead, since a policy need not scan or count.
         yield ""
         yield click.style(title, bold=True) + ("" if rows else ": none")
         yield from (f"  {line}" for line in render(rows))
@@ -97,6 +100,11 @@ def _secret(row: Row) -> Sequence[str]:
     return word(row["secret"]), place(row), count(row["requests"], "request"), f"last {moment(row['last'])}"
 
 
+def _finding(row: Row) -> Sequence[str]:
+    key = word(row["kind"]), word(row["fingerprint"])
+    return row["outcome"], *key, place(row), count(row["requests"], "request"), f"last {moment(row['last'])}"
+
+
 def _new_host(row: Row) -> Sequence[str]:
     denied = "all denied" if row["denied"] == row["requests"] else f"{row['denied']:,} denied"
     return (
@@ -135,6 +143,8 @@ def _request(row: Row) -> str:
 _SECTIONS: dict[str, tuple[str, Callable[[list[Row]], Iterator[str]]]] = {
     "secrets": ("Secrets by destination", _table(_secret, 2)),
     "denials": ("Denials", _denials),
+    "findings": ("Keys found in requests", _table(_finding, 4)),
+    "cost": ("Cost by model", lambda rows: cost_table("model", rows)),
     "new_hosts": ("Hosts seen for the first time", _table(_new_host, 2)),
     "uploads": ("Largest uploads", _table(_upload, 0)),
     "masked": ("Masked echoes of a secret", _table(_masked)),
