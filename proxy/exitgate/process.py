@@ -24,12 +24,12 @@ from typing import IO, Any, NamedTuple, NoReturn, Protocol, runtime_checkable
 import exitgate
 from exitgate.audit.requests import LoggedRequest, read_requests
 from exitgate.audit.rotated import DEFAULT_BYTES
-from exitgate.review.wording import total_cost
 from exitgate.errors import StartError, UserError
 from exitgate.limits import REFRESH_SECONDS, Limits
 from exitgate.policy.loader import PolicyText, dump_policy
 from exitgate.policy.loader.files import expand
 from exitgate.policy.sandbox import PublishedPort, is_pattern
+from exitgate.review.wording import total_cost
 from exitgate.sandbox.mounts.paths import working_directory
 from exitgate.sandbox.mounts.programs import drop_workdir_from_sys_path
 from exitgate.sandbox.spec import GRACE_SECONDS, JobSpec, RunSpec, SandboxSpec

@@ -55,7 +55,10 @@ def test_sql_and_show_have_the_same_figures():
     assert objects("sql", query, "-", input=LOG) == [{"cost": 0.3, "cached": 900}]
     first = next(csv.DictReader(io.StringIO(audit("show", "--csv", "-", input=LOG).stdout)))
     assert (first["model"], first["cache_write_tokens"], first["cost"]) == ("m", "4000", "0.1")
-    assert "tokens=in:1,out:20,cache_read:300,cache_write:4000 cost=$0.10" in audit("show", "-", input=LOG).stdout
+    assert (
+        "tokens=in:1,out:20,cache_read:300,cache_write:4000 cost=$0.10"
+        in audit("show", "-", input=LOG).stdout
+    )
 
 
 @pytest.mark.parametrize("command", ["show", "cost"])

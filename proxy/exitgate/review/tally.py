@@ -7,14 +7,28 @@ from collections import Counter, OrderedDict, defaultdict
 from decimal import Decimal
 
 from exitgate.audit.records import Record, forwarded
-from exitgate.review.wording import cost_caveats, denials, dollars, finding_outcome, origin, total_cost, url, word, words
+from exitgate.review.wording import (
+    cost_caveats,
+    denials,
+    dollars,
+    finding_outcome,
+    origin,
+    total_cost,
+    url,
+    word,
+    words,
+)
 from exitgate.terminal import count, escape_terminal
 
 SHOWN = 5
 MAX_GROUPS = 500
 MAX_OPEN = 10_000
 MAX_WIDTH = 120
-_FOUND = {"left": "found and let out", "redacted": "found and redacted", "refused": "found and refused"}
+_FOUND = {
+    "left": "scan let through",
+    "redacted": "scan redacted",
+    "refused": "scan found, and the gate refused",
+}
 _NEED_DETAIL = (
     "bad_request",
     "private_address",
@@ -71,7 +85,10 @@ class Tally:
         lines += [f"secret {name} used for {_places(hosts)}" for name, hosts in sorted(self._secrets.items())]
         if self._masked.total:
             lines.append(f"masked a secret echoed by {_places(self._masked)}")
-        lines += [f"{_FOUND[outcome]}: {_places(keys, 'other keys')}" for outcome, keys in sorted(self._found.items())]
+        lines += [
+            f"{_FOUND[outcome]}: {_places(keys, 'other keys')}"
+            for outcome, keys in sorted(self._found.items())
+        ]
         if self._calls["ended"]:
             lines.append(self._cost_line())
         return lines
@@ -85,7 +102,7 @@ class Tally:
     def _add_findings(self, record: Record, place: str, request: Record | None) -> None:
         found = {(finding_outcome(each, request), word(each["kind"])) for each in record["findings"]}
         for outcome, kind in sorted(found):
-            self._found[outcome].add(f"{kind} for {place}")
+            self._found[outcome].add(f"{kind} to {place}")
 
     def _add_request(self, request: Record) -> None:
         self._requests += 1
@@ -113,7 +130,9 @@ class Tally:
         if "cost" in response:
             cost = response["cost"]
             self._cost = total_cost([self._cost, cost or 0])
-            self._calls.update(ended=1, estimated=int(bool(response.get("estimated"))), unpriced=int(cost is None))
+            self._calls.update(
+                ended=1, estimated=int(bool(response.get("estimated"))), unpriced=int(cost is None)
+            )
         masked = response.get("masked")
         if masked:
             self._masked.add(place, masked)

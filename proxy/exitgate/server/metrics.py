@@ -62,7 +62,7 @@ class Metrics:
 
     def _count(self, record: Record) -> None:
         for finding in record.get("findings", ()):
-            self._findings.labels(finding["kind"], finding["action"]).inc()
+            self._findings.labels(finding["kind"], finding.get("action", "log")).inc()
         match record["event"]:
             case "request":
                 self._request(record)

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import re
 import sys
 from collections.abc import Collection
 from contextlib import closing
@@ -23,6 +24,7 @@ from exitgate.state import State
 from exitgate.terminal import count, escape_terminal
 
 MAX_VALUE = 1 << 20
+_ASSIGNMENT = re.compile(r"\A(export +)?[A-Za-z_]\w* *=")
 
 
 @click.command()
@@ -43,7 +45,9 @@ def find(source: LogSelection, wanted: RequestFilter, as_json: bool) -> None:
     logs = source.logs()
     if not logs.files():
         raise UserError(f"There is no audit log at {escape_terminal(str(logs.paths[0]))}.")
-    fingerprints = fingerprints_of(key, _read_value())
+    value = _read_value().strip()
+    # Both ways, since a key may itself have an equals sign.
+    fingerprints = fingerprints_of(key, value) | fingerprints_of(key, _ASSIGNMENT.sub("", value))
     reader = reader_of(logs, wanted)
     outcomes = []
     with closing(logs), reading(reader, quiet=sys.stdout.isatty()):

@@ -6,7 +6,17 @@ import click
 
 from exitgate.audit.records import Record, expects_response
 from exitgate.audit.requests import LoggedExchange
-from exitgate.review.wording import dollars, duration, finding_outcome, moment, size, url, verdict, word, words
+from exitgate.review.wording import (
+    dollars,
+    duration,
+    finding_outcome,
+    moment,
+    size,
+    url,
+    verdict,
+    word,
+    words,
+)
 from exitgate.terminal import escape_terminal
 
 _COLOURS = {"allow": "green", "deny": "red", "would-deny": "yellow"}
@@ -64,7 +74,8 @@ def _notes(request: Record, response: Record) -> Iterator[str]:
         "masked": response.get("masked"),
         "removed": ",".join([*words(request.get("removed")), *words(response.get("removed"))]),
         "model": response.get("model"),
-        "tokens": usage and ",".join(f"{label}:{usage[name]}" for name, label in _TOKENS.items() if usage[name]),
+        "tokens": usage
+        and ",".join(f"{label}:{usage[name]}" for name, label in _TOKENS.items() if usage[name]),
         "cost": _cost(response),
         "estimated": response.get("estimated") and "true",
         "found": ",".join(
