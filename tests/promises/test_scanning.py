@@ -68,7 +68,7 @@ def test_a_key_is_denied_before_any_look_up(start_gate, lookups, version):
         reply = gate.curl(version, *arguments, data=data)
         record = gate.records()[-1]
         assert (reply.status, reply.reason, places(record)) == (403, "secret_found", [place])
-        assert all(text in reply.text for text in record["findings"][0].values())
+        assert all(record["findings"][0][name] in reply.text for name in ("kind", "place", "fingerprint"))
         for key in (KEY[4:], AWS_KEY.lower()):
             assert key not in (reply.text + gate.log.read_text()).lower()
     assert lookups == []

@@ -256,7 +256,8 @@ class Scan:
     def _record(self, kind: str, place: str, fingerprint: str) -> None:
         if (place, fingerprint) not in self._seen:
             self._seen.add((place, fingerprint))
-            self.findings.append({"kind": kind, "place": place, "fingerprint": fingerprint})
+            action: ScanMode = "deny" if self.refusal else self.mode
+            self.findings.append({"kind": kind, "place": place, "fingerprint": fingerprint, "action": action})
 
     def _unreadable(self, reason: Reason, why: str) -> None:
         """`log` never stops a request, so it records that it could not look."""
