@@ -44,6 +44,13 @@ def test_each_request_is_listed_with_what_became_of_the_key(state, given):
     assert len(rows[1]["findings"]) == 2
 
 
+def test_a_refused_message_does_not_vouch_for_those_before_it(state):
+    log = state / "audit.jsonl"
+    log.write_text(text(records(State(state).placeholder_key())[4] | {"message_of": "0"}))
+    assert objects("find", "--state", state, input=VALUE)[0]["outcome"] == "left"
+    assert objects("summary", "--state", state)[0]["findings"][0]["outcome"] == "left"
+
+
 def test_the_key_is_never_printed(state):
     result = audit("find", "--state", state, input=VALUE)
     assert result.stderr == "Found in 4 requests: 1 left, 1 redacted, 2 refused. Replace the key.\n"

@@ -97,6 +97,7 @@ def cost_caveats(estimated: int, unpriced: int, unfinished: int) -> str:
 
 def finding_outcome(finding: Mapping[str, object], request: Record | None) -> str:
     """What became of a found key. A request that was denied for any reason sent nothing."""
-    if request and not forwarded(request):
+    # A refused WebSocket message's record also has the findings of the earlier ones, which were sent.
+    if request and not forwarded(request) and not request.get("message_of"):
         return "refused"
     return OUTCOME_BY_ACTION.get(finding.get("action"), "left")

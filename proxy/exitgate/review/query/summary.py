@@ -23,7 +23,6 @@ UNNEEDED = (
     "policy",
     "approval",
     "error",
-    "message_of",
     "captured",
 )
 """Fields of requests and responses that a summary is faster without."""
@@ -54,10 +53,10 @@ _SECTIONS = {
     ),
     "findings": (
         f"""SELECT finding.kind, finding.fingerprint, {_PLACE},
-            CASE WHEN NOT {_FORWARDED} OR finding.action = 'deny' THEN 'refused'
+            CASE WHEN NOT {_FORWARDED} AND message_of IS NULL OR finding.action = 'deny' THEN 'refused'
                 WHEN finding.action = 'redact' THEN 'redacted' ELSE 'left' END AS outcome,
             count(DISTINCT exchange) AS requests, {_SEEN}
-        FROM (SELECT unnest(findings) AS finding, {_PLACE}, verdict, enforced, exchange, time FROM chosen)
+        FROM (SELECT unnest(findings) AS finding, * FROM chosen)
         GROUP BY ALL""",
         f"outcome, requests DESC, kind, fingerprint, {_PLACE}",
     ),
