@@ -13,7 +13,7 @@ def chat(rig, lines, *replies, flags=()):
 def test_each_line_is_a_turn_of_one_conversation(rig):
     done = chat(rig, ["alpha", "", "/etc/hosts is what?", "/usage"], "One.", shell("true"), "Two.")
     assert (done.exit_code, done.stdout) == (0, "One.\nTwo.\n") and "alpha" in rig.sent
-    assert "\ntokens: in all 300 in, 2,100 cached, 600 to cache, 150 out\n" in done.stderr
+    assert "\ntokens: in all 300 in, 2,100 cached, 600 to cache, 150 out, $0.00" in done.stderr
 
 
 def test_new_starts_afresh_and_keeps_the_old_conversation(rig):
