@@ -14,12 +14,11 @@ from exitgate.credentials.mask.forms import Form, job_token_forms
 from exitgate.credentials.mask.index import FormIndex
 from exitgate.credentials.mask.masker import Masker, NamedForm, ValueHistory
 from exitgate.credentials.placeholders import Placeholders, issue, placeholders
-from exitgate.credentials.scan.logged_text import keys_to_redact, patterns_in_use
+from exitgate.credentials.scan.logged_text import NamedPatterns, keys_to_redact, patterns_in_use
 from exitgate.credentials.sources import Secret, SourceError, SourceGuard
 from exitgate.credentials.sources.leases import Leases
 from exitgate.errors import StartError
 from exitgate.policy.model import Ceiling, Policy
-from exitgate.policy.scan_patterns import ScanPattern
 from exitgate.policy.secrets import EnvSource, FileSource, SecretSpec, field_of, is_per_job, whole
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ class Keyring(Placeholders):
         """The secrets that have a value only in a job's keyring."""
         self.team_tokens: frozenset[str] = frozenset()
         """The names of the tokens whose sources a team chose, and its ceiling did not. Earlier ones too."""
-        self.patterns: Sequence[ScanPattern] = ()
+        self.patterns: NamedPatterns = ()
         """Those whose matches are redacted."""
         self._leases: Leases = Leases(specs, earlier._leases if earlier else None, guard)
         self._values: dict[str, Secret] = {}

@@ -5,24 +5,25 @@ from collections.abc import Sequence
 from exitgate.credentials.scan.escapes import Unescaped
 from exitgate.credentials.scan.kinds import known_keys_in
 from exitgate.policy.model import Policy
-from exitgate.policy.scan_patterns import ScanPattern, compiled
+from exitgate.policy.scan_patterns import PatternSearch
+
+type NamedPatterns = Sequence[tuple[str, PatternSearch]]
 
 
-def patterns_in_use(policy: Policy) -> Sequence[ScanPattern]:
+def patterns_in_use(policy: Policy) -> NamedPatterns:
     """There are none unless some service scans."""
     policies = [policy, policy.ceiling.policy] if policy.ceiling else [policy]
     scans = any(service.scan for each in policies for service in each.services.values())
-    return policy.scanning.patterns if scans else ()
+    return [(each.name, PatternSearch(each.regex)) for each in policy.scanning.patterns] if scans else []
 
 
-def keys_to_redact(data: bytes, patterns: Sequence[ScanPattern]) -> list[tuple[int, int, str]]:
+def keys_to_redact(data: bytes, patterns: NamedPatterns) -> list[tuple[int, int, str]]:
     """The start, the end and a name for each. `data` is UTF-8, and no character is cut in two."""
     found = [(key.start, key.end, key.kind) for key in known_keys_in(data.decode("latin-1"))]
-    if likely := [pattern for pattern in patterns if compiled(pattern.regex).may_match(data)]:
+    if patterns:
         unescaped = Unescaped(data)
-        for pattern in likely:
-            spans = compiled(pattern.regex).spans(unescaped.text)
-            found += [(*unescaped.as_sent(*span), pattern.name) for span in spans]
+        for name, search in patterns:
+            found += [(*unescaped.as_sent(*span), name) for span in search.spans(unescaped.text)]
     return [(_edge(data, start, -1), _edge(data, end, 1), f"key:{kind}") for start, end, kind in found]
 
 
