@@ -30,6 +30,7 @@ from exitgate.policy.loader import PolicyText, dump_policy
 from exitgate.policy.loader.files import expand
 from exitgate.policy.money import parse_cost
 from exitgate.policy.sandbox import PublishedPort, is_pattern
+from exitgate.review.wording import total_cost
 from exitgate.sandbox.mounts.paths import working_directory
 from exitgate.sandbox.mounts.programs import drop_workdir_from_sys_path
 from exitgate.sandbox.spec import GRACE_SECONDS, JobSpec, RunSpec, SandboxSpec
@@ -81,6 +82,13 @@ class CompletedRun[T](subprocess.CompletedProcess[T]):
         self.requests = requests
         self.job = job
         """The id that the run has in the log."""
+
+    @property
+    def cost(self) -> float | None:
+        """What its model calls cost, in US dollars. None if one has no price, or no end in the log."""
+        calls = [request for request in self.requests if request.model_call or request.usage]
+        costs = [call.cost for call in calls if call.cost is not None]
+        return float(total_cost(costs)) if len(costs) == len(calls) else None
 
 
 def run(
