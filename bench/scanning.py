@@ -1,6 +1,6 @@
 """What scanning costs, and what it finds in ordinary source code: the packages that are installed here.
 
-Every find counts as false, but for private keys that `cryptography` can load or that are encrypted.
+Every find counts as false, but for private keys that `cryptography` can load or that it wants a password for.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The scanner alone. Every key is made up, and put together here so that other scanners leave this file be."""
+"""The scanner alone. Every key is made up, and assembled at run time so that no scanner flags this file."""
 
 import base64
 import json
@@ -227,6 +227,11 @@ def test_a_pattern_that_would_backtrack_for_ever_does_not():
     assert kinds(scanner, "a" * 5000 + "b") == ["slow"]
 
 
+def test_many_matches_in_one_block_are_all_found_whole(scanner):
+    words = ["EMP-" + "1" * length for length in [*range(1, 150), 300, 600, 5]]
+    assert overwritten(scanner, " ".join(words)) == " ".join("*" * len(word) for word in words)
+
+
 @pytest.mark.parametrize(
     ("line", "said"),
     [
@@ -265,5 +270,5 @@ def test_a_team_excuses_only_what_its_ceiling_does_not_scan_for():
 
 
 def test_the_logs_search_does_not_import_hyperscan():
-    code = "import sys, exitgate.credentials.scan.fingerprints, exitgate.credentials.keyring; print(*sys.modules)"
+    code = "import sys, exitgate.credentials.scan.scanner; print(*sys.modules)"
     assert "hyperscan" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

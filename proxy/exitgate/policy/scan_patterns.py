@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 
 MAX_LENGTH = 1000
 MAX_REPEAT = 1000
+_MANY = 100
+_NEAR = 256
 _TOKEN = re.compile(
     r"\\x[0-9A-Fa-f]{2}|\\.|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*\]"
     r"|\(\?P?<\w+>|\(\?[a-z-]*[:)#]|\{[0-9]+,?[0-9]*\}|.",
@@ -56,7 +58,9 @@ class PatternSet:
         flags = hyperscan.HS_FLAG_SINGLEMATCH | hyperscan.HS_FLAG_PREFILTER | hyperscan.HS_FLAG_DOTALL
         try:
             if self._database:
-                self._database.compile([each.encode() for each in regexes], ids=list(range(len(regexes))), flags=flags)
+                self._database.compile(
+                    [each.encode() for each in regexes], ids=list(range(len(regexes))), flags=flags
+                )
         except hyperscan.error as error:
             raise ValueError(str(error)) from None
 
@@ -89,7 +93,19 @@ class PatternSearch:
         """The text has had its escapes undone."""
         if not self._names_quotes:  # So that `.+` and `\S+` stop at the end of a JSON string.
             text = text.replace(b'"', b"\n")
-        return [found.span() for found in self._pattern.finditer(text) if found.end() > found.start()]
+        spans: list[tuple[int, int]] = []
+        position = 0
+        while span := self._next(text, position, crowded=len(spans) > _MANY):
+            spans.append(span)
+            position = span[1]
+        return spans
+
+    def _next(self, text: bytes, position: int, *, crowded: bool) -> tuple[int, int] | None:
+        """To settle a match of `a(.*;)?`, RE2 reads to the line's end. It must not do so for each of many."""
+        found = self._pattern.search(text, position, position + 2 * _NEAR) if crowded else None
+        if found is None or found.end() > position + _NEAR:
+            found = self._pattern.search(text, position)
+        return found.span() if found and found.end() > position else None
 
 
 def flaw_in(regex: str) -> str | None:

@@ -28,9 +28,15 @@ class KeyMatch(NamedTuple):
     """What its fingerprint is made from."""
 
 
+_NOT_EXAMPLE = "[^E]|E[^X]|EX[^A]|EXA[^M]|EXAM[^P]|EXAMP[^L]|EXAMPL[^E]"
 KINDS = (
     # An ID before a date is part of a signature, as in a presigned URL, and is meant to be seen.
-    Kind("aws_access_key_id", "AKIA|ASIA", r"[A-Z0-9]{16}(?![A-Za-z0-9]|/[0-9]{8}/)"),
+    Kind(
+        "aws_access_key_id",
+        "AKIA|ASIA",
+        r"[A-Z0-9]{16}(?![A-Za-z0-9]|/[0-9]{8}/)",
+        hint=f"[A-Z0-9]{{9}}(?:{_NOT_EXAMPLE})",
+    ),
     Kind(
         "aws_secret_access_key",
         "secret_access_key|SECRET_ACCESS_KEY|SecretAccessKey|secretAccessKey",
@@ -63,7 +69,7 @@ KINDS = (
     Kind("docker_token", "dckr_[po]at_", r"[\w-]{27,64}"),
     Kind("vault_token", r"hv[sbr]\.", r"[A-Za-z0-9]{6}[\w-]{18,1000}"),
     Kind("digitalocean_token", "do[opr]_v1_", "[0-9a-f]{64}"),
-    Kind("sendgrid_key", r"SG\.", r"[\w-]{22}\.[\w-]{43}"),
+    Kind("sendgrid_key", r"SG\.", r"[\w-]{22}\.[\w-]{43}", hint=r"[\w%\\.-]{66}"),
     Kind("shopify_token", "shp(?:at|ca|pa|ss)_", "[0-9a-fA-F]{32}"),
     Kind("age_secret_key", "AGE-SECRET-KEY-1", "[0-9A-Z]{58}"),
     Kind("exitgate_job_token", "exitgate_job_", "[0-9a-f]{64}"),
@@ -87,6 +93,9 @@ def keys_of(kinds: Iterable[Kind], text: bytes) -> Iterator[KeyMatch]:
     for kind in kinds:
         for found in _pattern(kind).finditer(text):
             key = found.lastindex or 0
+            # A prefix in the middle of a word or of base64 is chance. A name may end a longer one.
+            if not key and text[found.start() - 1 : found.start()].isalnum():
+                continue
             if not any(example in found[key] for example in _EXAMPLES):
                 yield KeyMatch(*found.span(key), kind.name, found[key])
 
@@ -115,9 +124,7 @@ def known_keys_in(text: str) -> list[KeyMatch]:
 
 @cache
 def _pattern(kind: Kind) -> re.Pattern[bytes]:
-    # A prefix in the middle of a word or of base64 is chance. A name before the key may end a longer one.
-    edge = "" if kind.name == "aws_secret_access_key" else "(?<![A-Za-z0-9])"
-    return re.compile(f"{edge}(?:{kind.prefix}){kind.rest}".encode())
+    return re.compile(f"(?:{kind.prefix}){kind.rest}".encode())
 
 
 @cache

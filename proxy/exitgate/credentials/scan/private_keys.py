@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 HEADER = "PRIVATE[ +]KEY(?:[ +]BLOCK)?-----"
 """The end of the first line, and of the last. A form has `+` for a space."""
+BODY_HINT = r".{0,900}[A-Za-z0-9+/%\\]{40}"
+"""What follows the header of a key with a body, however it is escaped."""
 _BEGIN = re.compile(f"-----BEGIN[ +][A-Z0-9 +]{{0,24}}{HEADER}".encode())
 _FULL_LINE = re.compile(rb"[A-Za-z0-9+/]{40,}={0,2}")
 _WORD = re.compile(rb"[A-Za-z0-9+/=]*[A-Za-z0-9/=]")

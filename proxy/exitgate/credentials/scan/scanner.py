@@ -15,7 +15,7 @@ from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.scan.escapes import Unescaped
 from exitgate.credentials.scan.fingerprints import fingerprint
 from exitgate.credentials.scan.kinds import KINDS, KeyMatch, keys_of, private_keys_in
-from exitgate.credentials.scan.private_keys import HEADER
+from exitgate.credentials.scan.private_keys import BODY_HINT, HEADER
 from exitgate.policy.model import Policy
 from exitgate.policy.scan_patterns import PatternSearch, PatternSet, however_escaped
 
@@ -155,5 +155,5 @@ def scanner_for(policy: Policy, keyring: Keyring, key: bytes) -> Scanner:
 def _compile(regexes: tuple[str, ...]) -> tuple[PatternSet, list[PatternSearch]]:
     """The quick search has KINDS first, then private keys, then the policy's patterns."""
     kinds = [f"(?:{however_escaped(kind.prefix)}){kind.hint}" for kind in KINDS]
-    quick = PatternSet([*kinds, *map(however_escaped, (HEADER, *regexes))])
+    quick = PatternSet([*kinds, however_escaped(HEADER) + BODY_HINT, *map(however_escaped, regexes)])
     return quick, [PatternSearch(regex) for regex in regexes]
