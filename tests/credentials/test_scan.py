@@ -124,6 +124,11 @@ def test_every_kind_is_found_with_one_fingerprint_however_it_is_escaped(scanner)
                 assert ("é" + text)[known.start : known.end] in encode(key)
 
 
+def test_a_key_that_is_all_of_the_data_is_found(scanner):
+    for kind, before, key in SAMPLES:
+        assert kinds(scanner, before + key) == [kind]
+
+
 def test_a_secret_in_base64_has_the_fingerprint_of_its_value(scanner):
     [find] = scanner.find(base64.b64encode(f"me:{OWN}".encode()))
     assert find.fingerprint == fingerprint(KEY, OWN.encode()) != fingerprint(b"other", OWN.encode())

@@ -28,20 +28,23 @@ class KeyMatch(NamedTuple):
     """What its fingerprint is made from."""
 
 
-_NOT_EXAMPLE = "[^E]|E[^X]|EX[^A]|EXA[^M]|EXAM[^P]|EXAMP[^L]|EXAMPL[^E]"
+_NOT_EXAMPLE = "|".join(
+    "EXAMPLE"[:at] + f"[^{char}]" + "[A-Z0-9]" * (6 - at) for at, char in enumerate("EXAMPLE")
+)
+"""Seven characters that are not EXAMPLE."""
 KINDS = (
     # An ID before a date is part of a signature, as in a presigned URL, and is meant to be seen.
     Kind(
         "aws_access_key_id",
         "AKIA|ASIA",
         r"[A-Z0-9]{16}(?![A-Za-z0-9]|/[0-9]{8}/)",
-        hint=f"[A-Z0-9]{{9}}(?:{_NOT_EXAMPLE})",
+        hint=f"[A-Z0-9]{{9}}(?:{_NOT_EXAMPLE})(?:[^A-Za-z0-9]|$)",
     ),
     Kind(
         "aws_secret_access_key",
         "secret_access_key|SECRET_ACCESS_KEY|SecretAccessKey|secretAccessKey",
         r"""["']?[ \t]{0,16}[=:> ][ \t]{0,16}["']?([A-Za-z0-9+/]{40})(?![A-Za-z0-9+/])""",
-        hint=r".{1,60}[A-Za-z0-9+/%\\]{40}",
+        hint=r"[^A-Za-z0-9_].{0,60}[A-Za-z0-9+/%\\]{40}",
     ),
     Kind("github_token", "gh[pousr]_", "[A-Za-z0-9]{36,251}", hint="[A-Za-z0-9]{36}"),
     Kind("github_token", "github_pat_", "[A-Za-z0-9]{22}_[A-Za-z0-9]{59,222}"),

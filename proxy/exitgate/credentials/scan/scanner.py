@@ -19,8 +19,8 @@ from exitgate.credentials.scan.private_keys import BODY_HINT, HEADER
 from exitgate.policy.model import Policy
 from exitgate.policy.scan_patterns import PatternSearch, PatternSet, however_escaped
 
-BLOCK = 48 * 1024
-AHEAD = 16 * 1024
+BLOCK = 56 * 1024
+AHEAD = 8 * 1024
 """A key that is no longer than this is seen whole, wherever it starts."""
 _BEHIND = 1024
 _FIRST_PATTERN = len(KINDS) + 1
