@@ -17,12 +17,12 @@ from exitgate.credentials.mask.masker import NamedForm
 from exitgate.credentials.scan.escapes import Unescaped
 from exitgate.credentials.scan.fingerprints import fingerprint
 from exitgate.credentials.scan.kinds import KINDS, KeyMatch, keys_of, private_keys_in
-from exitgate.credentials.scan.private_keys import HEADER
+from exitgate.credentials.scan.private_keys import BODY_HINT, HEADER
 from exitgate.policy.model import Policy
 from exitgate.policy.scan_patterns import PatternSearch, PatternSet, however_escaped
 
-BLOCK = 48 * 1024
-AHEAD = 16 * 1024
+BLOCK = 56 * 1024
+AHEAD = 8 * 1024
 """A key that is no longer than this is seen whole, wherever it starts."""
 _BEHIND = 1024
 _FIRST_PATTERN = len(KINDS) + 1
@@ -167,5 +167,5 @@ def scanner_for(policy: Policy, keyring: KnownSecrets, key: bytes) -> Scanner:
 def _compile(regexes: tuple[str, ...]) -> tuple[PatternSet, list[PatternSearch]]:
     """The quick search has KINDS first, then private keys, then the policy's patterns."""
     kinds = [f"(?:{however_escaped(kind.prefix)}){kind.hint}" for kind in KINDS]
-    quick = PatternSet([*kinds, *map(however_escaped, (HEADER, *regexes))])
+    quick = PatternSet([*kinds, however_escaped(HEADER) + BODY_HINT, *map(however_escaped, regexes)])
     return quick, [PatternSearch(regex) for regex in regexes]
