@@ -19,7 +19,7 @@ class Wrong(Exception):
 
 def environment(home: Path, more: Mapping[str, str | Path]) -> dict[str, str]:
     """None of the caller's proxies, indexes or certificates."""
-    kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH")}
+    kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     return {**kept, "HOME": str(home), **{name: str(more[name]) for name in more}}
 
 
