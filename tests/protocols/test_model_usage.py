@@ -93,8 +93,27 @@ def test_a_malformed_event_spoils_only_itself():
     assert report([junk, sse(*chat()[1])]).usage == USED
 
 
-_KEYS = "type usage usageMetadata message response choices candidates delta iterations status model".split()
-_KEYS += "input_tokens output_tokens prompt_tokens promptTokenCount input_tokens_details args".split()
+_KEYS = [
+    "type",
+    "usage",
+    "usageMetadata",
+    "message",
+    "response",
+    "choices",
+    "candidates",
+    "delta",
+    "iterations",
+    "status",
+    "model",
+]
+_KEYS += [
+    "input_tokens",
+    "output_tokens",
+    "prompt_tokens",
+    "promptTokenCount",
+    "input_tokens_details",
+    "args",
+]
 _JSON = st.recursive(
     st.sampled_from([None, 5, -1, "", "message_start", "message_delta", "message_stop", "response.x"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(_KEYS), inner, max_size=4),
@@ -127,6 +146,12 @@ def test_a_bomb_is_given_up():
     while reader.step():
         pass
     assert reader.gave_up
+
+
+def test_what_is_left_at_the_end_is_not_read_without_bound():
+    reader = ReplyReader(b"gzip")
+    reader.add(gzip.compress(b"{}" * 4_000_000))
+    assert not reader.finish().final and reader.gave_up
 
 
 def terms(path, query="", **body):

@@ -1,4 +1,4 @@
-"""Replies in the vendors' formats. Each reports 100 tokens of input, 2,000 from the cache and 50 of output."""
+"""Replies in the vendors' formats. Each reports the usage in `COUNTS`."""
 
 import json
 

@@ -43,8 +43,8 @@ class PriceList:
         floor = _in_policy(ceiling.policy, model) or self._in_table(model, input_tokens, variant)
         if floor:
             return own.at_least(floor) if own else floor
-        # The ceiling's budgets refuse a model with no price, and a team's price of 0 would undo that.
-        return None if _has_budget(ceiling.policy) else own
+        # The ceiling's caps refuse a model with no price, and a team's price of 0 would undo that.
+        return None if _caps_cost(ceiling.policy) else own
 
     def _in_table(self, model: str, input_tokens: int, variant: dict[str, str]) -> Price | None:
         entry = _entry(self._provider, model)
@@ -67,8 +67,10 @@ def _in_policy(policy: Policy, model: str) -> Price | None:
     return policy.prices.get(model) or policy.prices.get(_DATE.sub("", model))
 
 
-def _has_budget(policy: Policy) -> bool:
-    return any(client.budget or (client.jobs and client.jobs.budget) for client in policy.clients.values())
+def _caps_cost(policy: Policy) -> bool:
+    budgets = [client.budget for client in policy.clients.values()]
+    budgets += [client.jobs.budget for client in policy.clients.values() if client.jobs]
+    return any(budget and budget.cost is not None for budget in budgets)
 
 
 @lru_cache(maxsize=256)

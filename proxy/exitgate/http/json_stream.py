@@ -14,6 +14,7 @@ from exitgate.http.json_body import Json
 _OBJECT_BYTES = 64 * 1024
 """The most that is held of one object, before pruning or after."""
 _STRING_BYTES = 256
+_DECODER = json.JSONDecoder()
 _IN_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _UP_TO_MARK = re.compile(rb'[^"{}\[\]]*+')
 _UP_TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
@@ -26,7 +27,7 @@ class Found(NamedTuple):
 
 def _parse(text: bytes | bytearray, size: int) -> Iterator[Found]:
     try:
-        value = json.loads(text.decode(errors="replace"))
+        value, _ = _DECODER.raw_decode(text.decode(errors="replace").lstrip())
     except (ValueError, RecursionError):
         return
     if isinstance(value, dict):
@@ -131,6 +132,9 @@ class EventObjects:
             piece = piece.removeprefix(b"\n")
         self._after_return = piece.endswith(b"\r")
         for part in piece.splitlines(keepends=True):
+            if part == b"\n" and not self._line:  # The usual blank line, for speed.
+                yield from self.end_event()
+                continue
             text = part.rstrip(b"\r\n")
             missing = len(b"data:") - len(self._line)
             self._line += text[:missing]

@@ -4,6 +4,7 @@ Each format is known by its shape. Usage is taken only from where a vendor puts 
 nothing that the model writes can pass for it. What cannot be read leaves `Report.final` false.
 """
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -13,9 +14,10 @@ from exitgate.http.json_stream import EventObjects, Found, JsonObjects
 from exitgate.policy.prices import Usage
 from exitgate.protocols.model_terms import name_in
 
-STEP_BYTES = 8 * 1024
-_LAST_STEPS = 128
-"""Nothing can pause once the exchange has ended, so only this much is still read then."""
+_STEP_BYTES = 4 * 1024
+_BATCH_BYTES = 8 * 1024
+_LAST_SECONDS = 0.1
+"""Nothing can pause once the exchange has ended, so what is left then gets only this much CPU."""
 _FREE_BYTES, _MOST_INFLATION = 32 * 1024 * 1024, 100
 """A reply that inflates beyond the first, and by more than the second, is not read further."""
 _MOST_TOKENS = 10**9
@@ -29,19 +31,29 @@ _ANTHROPIC_KEYS = (
     *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
     *("cache_creation", "iterations"),
 )
-_TEXT_KEYS = frozenset(
+_OUTPUT_KEYS = frozenset(
     [
+        "choices",
+        "candidates",
+        "message",
         "delta",
+        "content",
+        "parts",
+        "tool_calls",
+        "function",
+        "function_call",
+        "functionCall",
         "text",
         "thinking",
         "partial_json",
-        "content",
         "reasoning",
         "reasoning_content",
         "refusal",
         "arguments",
+        "args",
     ]
 )
+"""Those on the way to what a model writes, and those that hold it."""
 
 type _Object = dict[str, Json]
 
@@ -170,17 +182,20 @@ def _objects(value: Json) -> list[_Object]:
 
 def _text_size(reply: _Object) -> int:
     size = 0
-    pending: list[tuple[Json, bool]] = [(reply, False)]
+    pending: list[Json] = [reply]
     while pending:
-        value, in_arguments = pending.pop()
-        if isinstance(value, list):
-            pending += [(item, in_arguments) for item in value]
-        elif isinstance(value, dict):
-            for key, item in value.items():
-                if not isinstance(item, str):
-                    pending.append((item, in_arguments or key == "args"))
-                elif in_arguments or key in _TEXT_KEYS:
+        value = pending.pop()
+        if type(value) is list:
+            pending += value
+        elif type(value) is dict:
+            for key in _OUTPUT_KEYS.intersection(value):
+                item = value[key]
+                if type(item) is str:
                     size += len(item)
+                elif key == "args" and type(item) is dict:
+                    size += sum(len(each) for each in item.values() if type(each) is str)
+                else:
+                    pending.append(item)
     return size
 
 
@@ -196,6 +211,10 @@ class ReplyReader:
         except Undecodable:
             self.gave_up = True
         self.memory = self._decoder.memory if self._decoder else 0
+        self._batch = _BATCH_BYTES
+        """What waits must be quick to read at the end. gzip can inflate a thousandfold, and others more."""
+        if self._decoder:
+            self._batch = 1 if self.memory else 768
         self._waiting = bytearray()
         self._pieces: Iterator[bytes] = iter(())
         self._allowance = _FREE_BYTES
@@ -206,7 +225,7 @@ class ReplyReader:
         if self.gave_up:
             return False
         self._waiting += chunk
-        return self._decoder is not None or len(self._waiting) >= STEP_BYTES
+        return len(self._waiting) >= self._batch
 
     def step(self) -> bool:
         """Whether there was anything to read."""
@@ -223,8 +242,9 @@ class ReplyReader:
         return piece is not None
 
     def finish(self) -> Report:
-        if all(self.step() for _ in range(_LAST_STEPS)):
-            self.gave_up = True
+        deadline = time.thread_time() + _LAST_SECONDS
+        while not self.gave_up and self.step():
+            self.gave_up = time.thread_time() > deadline
         if isinstance(self._objects, EventObjects):
             for found in self._objects.end_event():
                 self.report.add(found)
@@ -237,8 +257,8 @@ class ReplyReader:
             self._allowance -= len(piece)
             if self._allowance < 0:
                 raise Undecodable
-            for start in range(0, len(piece), STEP_BYTES):
-                yield piece[start : start + STEP_BYTES]
+            for start in range(0, len(piece), _STEP_BYTES):
+                yield piece[start : start + _STEP_BYTES]
 
     def _read(self, piece: bytes) -> None:
         if self._objects is None:
