@@ -59,7 +59,9 @@ def with_usage(reply, usage):
         return [with_usage(each, usage) for each in reply]
     if not isinstance(reply, dict):
         return reply
-    reply = {key: usage if key.startswith("usage") else with_usage(each, usage) for key, each in reply.items()}
+    reply = {
+        key: usage if key.startswith("usage") else with_usage(each, usage) for key, each in reply.items()
+    }
     return reply | {"usage": usage} if "choices" in reply else reply
 
 
@@ -89,7 +91,9 @@ def check_log(station, api, model):
     calls = len(station.vendors.prompts)
     assert any("The deploy token is" in prompt for prompt in station.vendors.prompts)
     assert not any(KEY[4:] in prompt for prompt in station.vendors.prompts)
-    (row,) = (json.loads(line, parse_float=Decimal) for line in audit(station, "cost", "--json").stdout.splitlines())
+    (row,) = (
+        json.loads(line, parse_float=Decimal) for line in audit(station, "cost", "--json").stdout.splitlines()
+    )
     assert (row["model"], row["cost"]) == (model, calls * COST[api])
     assert (row["input_tokens"], row["cache_read_tokens"], row["output_tokens"]) == (
         calls * 1000,
