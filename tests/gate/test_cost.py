@@ -9,13 +9,18 @@ from fractions import Fraction
 
 import brotli
 import pytest
+import yaml
+from click.testing import CliRunner
 
 import exitgate
+from exitgate.cli.audit.cost import cost as audit_cost
 from exitgate.gate.price_table import PriceList
 from exitgate.policy.loader import load_policy
 from exitgate.policy.loader.ceiling import within
-from tests.support.gate import SECRET, InProcessGate
-from tests.support.model_replies import COUNTS, FORMATS, anthropic, chat, responses, sse
+from tests.support.gate import SECRET, GateClient, InProcessGate, write_policy
+from tests.support.mitmdump import InProcessMitmdump
+from tests.support.model_replies import COUNTS, FORMATS, anthropic, chat, gemini, responses, sse
+from tests.support.origin import Origin, tls_context
 
 PRICES = {"m": {"input": 3, "output": 15, "cache_read": 0.3}}
 COST = 0.00165
@@ -116,6 +121,78 @@ def test_a_call_that_never_reached_the_origin_is_free(start, origin):
     origin.close()
     reply, record = call(gate, origin, "/v1/messages", b"")
     assert (reply.status, record["cost"], record["estimated"]) == (502, 0, False)
+
+
+def test_a_request_cannot_talk_its_cost_down(start, origin):
+    gate = start()
+
+    def usage(path, answer, *flags, **body):
+        record = call(gate, origin, path, answer, *flags, **body)[1]
+        return record["usage"]["input_tokens"], record["usage"]["output_tokens"]
+
+    path, whole = "/v1beta/models/m:generateContent", json.dumps(gemini()[0]).encode()
+    assert usage(f"{path}?%24alt=json%3Benum-encoding%3Dint", whole) == (100, 50)
+    for query, header in (("?%66ields=a", "A: b"), ("?a=b&alt=proto", "A: b"), ("", "X-Goog-FieldMask: a")):
+        assert usage(path + query, whole, "-H", header)[1] == 128_000
+    assert usage("/v1/completions", b"", max_tokens=10, best_of=5, n=2, prompt=["a", [1], "c"])[1] == 150
+    assert usage("/v1/completions", b"", max_tokens=10, prompt=[1, 2, 3])[1] == 10
+    assert usage("/v1/responses", b"", previous_response_id="resp_1")[0] == 2_000_000
+
+
+def test_a_get_beside_a_model_rule_that_denies_is_no_call(start):
+    gate = start(["read"], deny=["model /** web_search"])
+    assert gate.curl("https://api.test/v1/models").status == 200
+    assert "cost" not in gate.wait_for("response")[0]
+
+
+def test_what_the_openai_preset_allows_by_plain_rules_is_counted(keep, policy_file):
+    vendor = keep(Origin(tls_context("api.openai.com")))
+    vendor.default = lambda handler: handler.reply(json.dumps(chat()[0]).encode())
+    service = vendor.service("api.openai.com", allow=["POST /v1/completions", "POST /v1/embeddings"])
+    gate = keep(InProcessGate(policy_file({"api": service}, prices=PRICES)))
+    for path, body in (("completions", b'{"model": "m"}'), ("embeddings", b"not JSON")):
+        assert gate.curl(*JSON, f"https://api.openai.com/v1/{path}", data=body).status == 200
+        assert vendor.seen[-1].body == body
+    assert [record["cost"] for record in gate.wait_for("response", 2)] == [COST, COST]
+    assert not any("operations" in record for record in gate.records())
+
+
+@pytest.mark.both_engines
+def test_a_redacted_call_over_http2_is_counted(keep, policy_file, origin2, engine, mitmproxy_confdir):
+    key = "AKIA" + "MADEUP2345MADEUP"
+    service = origin2.service("api.test", allow=["model /**"], scan="redact")
+    path = policy_file({"api": service}, prices=PRICES)
+    gate = keep(
+        InProcessGate(path) if engine == "embedded" else InProcessMitmdump(path, confdir=mitmproxy_confdir)
+    )
+    answer = gzip.compress(sse(*anthropic(model="x")[1]))
+    origin2.default = lambda peer, stream, _: peer.reply(stream, answer, [("content-encoding", "gzip")])
+    body = gzip.compress(json.dumps({"model": "m", "system": key}).encode())
+    flags = ("--http2", "--compressed", "-H", "Content-Encoding: gzip")
+    assert gate.curl(*JSON, *flags, "https://api.test/v1/messages", data=body).status == 200
+    assert key not in json.loads(origin2.seen[0].body)["system"]
+    assert summary(gate.wait_for("response")[0]) == ("x", COUNTS, COST, False)
+
+
+def test_a_ceilings_cap_and_prices_hold_and_audit_cost_agrees(tmp_path, origin):
+    (tmp_path / "token").write_text("made-up-token-0123456789abcdef0123")
+    client = {"services": ["api"], "token": {"file": "token"}, "budget": {"cost": 0.003, "per": "month"}}
+    free = {name: {"input": 0, "output": 0} for name in ("m", "own")}
+    team = {"api": {"hosts": ["api.test"], "allow": ["POST /v1/messages"]}}
+    upper = {"api": origin.service("api.test", allow=["model /v1/messages"])}
+    gate = GateClient(write_policy(tmp_path, team, prices=free, clients={"c": client}))
+    ceiling = tmp_path / "ceiling.yaml"
+    ceiling.write_text(
+        yaml.safe_dump({"version": 1, "services": upper, "prices": PRICES, "clients": {"c": client}})
+    )
+    origin.default = lambda handler: handler.reply(sse(*anthropic()[1]))
+    with exitgate.serve(gate.policy_file, within=ceiling, state=gate.state.directory) as server:
+        gate.port = int(server.address.rpartition(":")[2])
+        flags = (*JSON, "-U", f"c:{(tmp_path / 'token').read_text()}", "https://api.test/v1/messages")
+        replies = [gate.curl(*flags, data=b'{"model": "%b"}' % name) for name in (b"own", b"m", b"m", b"m")]
+    assert [reply.status for reply in replies] == [402, 200, 200, 402]
+    assert "the ceiling's `prices`" in replies[0].text and "$0.0033 is spent" in replies[3].text
+    assert json.loads(CliRunner().invoke(audit_cost, ["--json", str(gate.log)]).stdout)["cost"] == 0.0033
 
 
 def policy(prices, **more):

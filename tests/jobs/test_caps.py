@@ -87,7 +87,18 @@ def test_a_burst_at_two_gates_takes_turns_and_goes_over_by_one_call(capped, keep
     assert len(vendor.seen) == 5
     assert cost(gate, job) == {"limit": 0.45, "spent": 0.5}
     assert [call(gate, job, path).status for path in ("/other", COUNT)] == [200, 200]
+    eventually(lambda: cost(gate, job)["spent"] == 0.6)  # This vendor bills for counting tokens.
     assert call(gate, gate.jobs.start()).status == 200
+
+
+@pytest.mark.parametrize("shared", [None])
+def test_naming_a_free_model_is_no_way_round_a_cap(capped, vendor):
+    gate = capped()
+    gate.save(vendor.services, **settings(job=0.1) | {"prices": PRICES | {"free": {"input": 0, "output": 0}}})
+    job = gate.jobs.start()
+    assert call(gate, job, model="free").status == 200
+    gate.wait_for("response")
+    assert call(gate, job, model="free").status == 402
 
 
 def test_a_wait_is_bounded_and_holds_up_no_other_job(capped, vendor, monkeypatch):
@@ -137,7 +148,7 @@ def test_a_reload_adds_and_lowers_a_cap_and_each_vendors_shape_says_so(capped, v
     gate.save(vendor.services, **settings(client=0.1))
     errors = {api: json.loads(call(gate, job, path).body)["error"] for api, path in PATHS.items()}
     sentence = (
-        f"{OVER_BUDGET} the client's budget of $0.10 each month (clients.fixer.budget): $0.10 is spent."
+        f"{OVER_BUDGET} the client's budget of $0.10 each month (clients.fixer.budget): $0.20 is spent."
     )
     assert all(sentence in error["message"] for error in errors.values())
     assert gate.records()[-1]["detail"].startswith(sentence)

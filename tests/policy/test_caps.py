@@ -57,7 +57,8 @@ def test_a_way_round_a_cap_is_warned_of(load, service, words):
     "service",
     [
         "{preset: anthropic@2}",
-        "{preset: openai@2, deny: /v1/completions}",
+        "{preset: openai@1}",
+        "{preset: openai@2}",
         "{hosts: [code.test], allow: all}",
         f"{{hosts: [llm.test], allow: [{MODEL}, read, POST /v1/messages]}}",
     ],

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from exitgate.gate.attempt import Attempt
 from exitgate.jobs.budgets import budgets_of, counter_of
@@ -13,6 +14,9 @@ from exitgate.jobs.store.memory import MemoryCounters
 from exitgate.policy.model import Policy
 from exitgate.policy.money import spell_cost
 from exitgate.reasons import OVER_BUDGET, AllReserved, Reason, Refusal
+
+if TYPE_CHECKING:
+    from exitgate.gate.model_call import ModelCall
 
 WAIT_SECONDS = 60
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@\[\]-]{0,127}")
@@ -32,7 +36,7 @@ class GateCaps:
     async def reserve(self, attempt: Attempt, store: Counters | None) -> None:
         attempt.settle_cost(0)  # Under a new policy it starts again, with that one's prices and caps.
         call = attempt.model_call
-        if call is None or call.greatest_cost == 0:
+        if call is None:
             return
         caps_in: dict[Counters, Callable[[], list[Cap]]] = {self._memory: lambda: self._of_run}
         if store:
@@ -43,7 +47,7 @@ class GateCaps:
                     if not caps():
                         continue
                     if call.greatest_cost is None:
-                        raise _no_price(call.model, caps()[0])
+                        raise _no_price(call, caps()[0])
                     ledger = self._ledgers.setdefault(counters, Ledger(counters))
                     attempt.reservations += (Reservation(ledger, call.greatest_cost),)
                     await attempt.reservations[-1].make(attempt.sender, caps)
@@ -59,13 +63,19 @@ class GateCaps:
         return caps
 
 
-def _no_price(model: str | None, cap: Cap) -> Refusal:
+def _no_price(call: "ModelCall", cap: Cap) -> Refusal:
     """The model's name is the client's text, so it stays out of the sentence, which is logged."""
     why = f"{OVER_BUDGET} {cap.name}, for all that the gate can tell: "
-    if not model:
-        return Refusal(Reason.BUDGET_EXHAUSTED, f"{why}it names no model, so it has no price.")
-    name = f'"{model}"' if _PLAIN_NAME.fullmatch(model) else "MODEL"
+    if not call.model:
+        why += "it names no model, or its path or body cannot be read for certain, so it has no price."
+        return Refusal(Reason.BUDGET_EXHAUSTED, why)
+    name = f'"{call.model}"' if _PLAIN_NAME.fullmatch(call.model) else "MODEL"
+    where = (
+        "the ceiling's `prices`, since the team's cannot set one"
+        if call.prices.only_ceiling_can_price
+        else "`prices`"
+    )
     fix = (
         f"prices:  # US dollars a million tokens: put in the model's own\n  {name}: {{input: 3, output: 15}}"
     )
-    return Refusal(Reason.BUDGET_EXHAUSTED, f"{why}its model has no price. Add it to `prices`.", fix=fix)
+    return Refusal(Reason.BUDGET_EXHAUSTED, f"{why}its model has no price. Add it to {where}.", fix=fix)

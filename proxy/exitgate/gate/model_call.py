@@ -4,17 +4,19 @@ Money is in billionths of a US dollar, so that sums are exact. docs/cost.md has 
 """
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
 
 from exitgate.audit.records import ResponseRecord
 from exitgate.gate.flow import Flow
 from exitgate.gate.masking import ResponseFilter
-from exitgate.http.fields import values
-from exitgate.http.messages import Headers, Response
+from exitgate.http.fields import cgi_values, values
+from exitgate.http.messages import Headers, Request, Response
 from exitgate.policy.operations import ApiFormat, ModelTerms
 from exitgate.policy.prices import BILLIONTHS, Usage
 from exitgate.protocols.model_terms import tokens_in
@@ -30,6 +32,7 @@ _USUAL_MAX_OUTPUT = 128_000
 _USUAL_CONTEXT = 2_000_000
 _TOKENS_A_SECOND = 100
 """A model may reason without showing it, and then the time that it took is all there is to go by."""
+_RESHAPING = re.compile(r"(^|[&;])\$?(fields=|alt=(?!sse|json))", re.IGNORECASE)
 
 
 class _Outcome(NamedTuple):
@@ -44,10 +47,12 @@ class ModelCall:
         self.format: ApiFormat | None = terms.format
         self.model = terms.model
         self._terms = terms
-        self._prices = prices
+        self.prices = prices
         self._flow = flow
         self._filter: _UsageFilter | None = None
         self._admitted_at = 0.0
+        assert flow.request
+        self._reply_is_reshaped = terms.format == "gemini" and _reshapes_reply(flow.request)
         self._context = prices.context_window(terms.model) or _USUAL_CONTEXT
         max_output = _USUAL_MAX_OUTPUT if terms.max_output is None else terms.max_output
         self._most = Usage(
@@ -55,10 +60,14 @@ class ModelCall:
         )
         self.greatest_cost = self._cost_of([(None, self._most)], Report()) if terms.billed else 0
         """Of its estimated input and the most output that it allows. None for a model with no price."""
+        if terms.billed and self.greatest_cost == 0:
+            self.greatest_cost = 1  # A router may answer for a free model with a dear one, so it needs room.
 
     def reading(self, inner: ResponseFilter) -> ResponseFilter:
         """A filter that does what `inner` does, and reads the usage from what that lets through."""
         self._admitted_at = time.monotonic()
+        if self._reply_is_reshaped:
+            return inner
         self._filter = _UsageFilter(inner)
         return self._filter
 
@@ -115,12 +124,18 @@ class ModelCall:
         dollars = Fraction()
         for own_model, usage in parts:
             names = (own_model, report.model, self.model)
-            prices = (self._prices.price(name, usage.all_input, variant) for name in names)
+            prices = (self.prices.price(name, usage.all_input, variant) for name in names)
             price = next(filter(None, prices), None)
             if price is None:
                 return None
             dollars += price.dollars(usage)
         return math.ceil(dollars * BILLIONTHS)
+
+
+def _reshapes_reply(request: Request) -> bool:
+    """Google's servers can be asked to leave counts out, or for a form in which text can pass for usage."""
+    query = request.data.path.decode("latin-1").partition("?")[2]
+    return bool(_RESHAPING.search(unquote(query)) or cgi_values(request.headers.fields, b"x-goog-fieldmask"))
 
 
 class _UsageFilter(ResponseFilter):

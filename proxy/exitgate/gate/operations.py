@@ -62,14 +62,15 @@ class ModelCalls:
     def __init__(self) -> None:
         self._imported: asyncio.Future[object] | None = None
 
-    async def start(self, policy: Policy, flow: Flow, request: PolicyRequest) -> "ModelCall":
+    async def start(
+        self, policy: Policy, flow: Flow, request: PolicyRequest, terms: ModelTerms | None
+    ) -> "ModelCall":
         self._imported = self._imported or asyncio.ensure_future(asyncio.to_thread(_import_pricing))
         await asyncio.shield(self._imported)
         from exitgate.gate.model_call import ModelCall
         from exitgate.gate.price_table import PriceList
         from exitgate.protocols.model_terms import terms_of
 
-        terms = next((operation.terms for operation in request.operations if operation.terms), None)
         if terms is None:  # Its body cannot be read, and another rule allows it. It may ask for anything.
             terms = terms_of(request.path, request.query, {}, 0)._replace(model=None, background=True)
         return ModelCall(terms, PriceList(policy, f"https://{request.target.host}{request.path}"), flow)
@@ -129,6 +130,14 @@ async def read_operations(
         raise
     request = replace(request, operations=tuple(operations))
     return request, decide(policy, request)
+
+
+async def read_terms(parsers: Parsers, flow: Flow, request: PolicyRequest) -> ModelTerms | None:
+    """Of a model call whose body no rule needs. None if that cannot be read."""
+    try:
+        return (await _read(parsers, "model", flow, request))[0].terms
+    except Refusal:
+        return None
 
 
 async def _read(

@@ -21,7 +21,7 @@ from exitgate.gate.approving import Approver
 from exitgate.gate.attempt import Attempt
 from exitgate.gate.flow import ConnectionInfo, Destination, FillMessage, Flow
 from exitgate.gate.masking import ResponseFilter
-from exitgate.gate.operations import ModelCalls, Parsers, read_operations
+from exitgate.gate.operations import ModelCalls, Parsers, read_operations, read_terms
 from exitgate.gate.senders import Senders
 from exitgate.gate.settings import GateSettings, Snapshot
 from exitgate.http.fields import changed_names, well_formed
@@ -30,6 +30,7 @@ from exitgate.network.authority import CertificateAuthority, Leaf
 from exitgate.network.resolver import Resolver
 from exitgate.policy.advice import blame
 from exitgate.policy.capture import capture_for
+from exitgate.policy.counted_calls import is_model_call
 from exitgate.policy.decide import Decision, PolicyRequest, decide, is_tcp
 from exitgate.policy.hosts import Target
 from exitgate.policy.model import Route
@@ -138,7 +139,10 @@ class Gate:
                 await self._scan(attempt, request, decision)
                 continue  # To judge what is left of it.
             verdicts.still_scanned(snapshot.policy, attempt, decision)
-            is_model_call = "model" in decision.unread or any(each.terms for each in request.operations)
+            is_counted = is_model_call(request, decision)
+            terms = None
+            if is_counted and "model" not in decision.unread and decision.verdict != "deny":
+                terms = request.model_terms or await read_terms(self._parsers, flow, request)
             if decision.unread:
                 request, decision = await read_operations(self._parsers, policy, flow, request, decision)
                 attempt.request, attempt.decision = request, decision
@@ -150,8 +154,9 @@ class Gate:
                 if attempt.scan:
                     attempt.scan.check()
                 await self._check_refresh(attempt, request, decision)
-            if is_model_call and request.method != "WS":
-                attempt.model_call = await self._model_calls.start(policy, flow, request)
+            if is_counted:
+                terms = terms or request.model_terms
+                attempt.model_call = await self._model_calls.start(policy, flow, request, terms)
             if snapshot is self.senders.in_force(attempt):
                 attempt.secrets, attempt.judged = plan.names, True
                 return decision, plan

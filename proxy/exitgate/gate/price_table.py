@@ -28,6 +28,11 @@ class PriceList:
         self._now = datetime.now(UTC)
         self._provider = next((n for n, pattern in enumerate(_HOSTS) if pattern.match(url)), None)
 
+    @property
+    def only_ceiling_can_price(self) -> bool:
+        """The ceiling's caps refuse a model with no price, and a team's price of 0 would undo that."""
+        return self._policy.ceiling is not None and _caps_cost(self._policy.ceiling.policy)
+
     def context_window(self, model: str | None) -> int | None:
         entry = _entry(self._provider, model.lower()) if model else None
         return entry.context_window if entry else None
@@ -43,8 +48,7 @@ class PriceList:
         floor = _in_policy(ceiling.policy, model) or self._in_table(model, input_tokens, variant)
         if floor:
             return own.at_least(floor) if own else floor
-        # The ceiling's caps refuse a model with no price, and a team's price of 0 would undo that.
-        return None if _caps_cost(ceiling.policy) else own
+        return None if self.only_ceiling_can_price else own
 
     def _in_table(self, model: str, input_tokens: int, variant: dict[str, str]) -> Price | None:
         entry = _entry(self._provider, model)

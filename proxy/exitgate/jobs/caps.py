@@ -61,6 +61,9 @@ class Reservation:
 
     async def make(self, sender: str | None, caps_in_force: Callable[[], Sequence[Cap]]) -> None:
         """Waits for as long as only reservations are in the way. Raises a `Refusal` if the money is spent."""
+        if not self._amount:  # It needs no room, but counts if it turns out to cost something.
+            self._caps = caps_in_force()
+            return
         if sender not in self._queues and await self._try(caps_in_force()):
             return
         async with self._queues.setdefault(sender, asyncio.Lock()):
@@ -74,7 +77,7 @@ class Reservation:
         if self._renewal:
             self._renewal.cancel()
         change = 0 if cost is None else min(cost, MAX_COST) - self._amount
-        charges = [Charge(cap.counter, change, None, cap.until) for cap in self._caps]
+        charges = [Charge(cap.counter, change, None, cap.until) for cap in self._caps if change]
         charges += [entry._replace(amount=-entry.amount) for entry in self._entries]
         self._caps, self._entries = (), set()
         if charges:

@@ -9,7 +9,7 @@ from exitgate.http.query import has_too_many_keys, query_pairs
 from exitgate.limits import HEAD_BYTES, QUERY_KEYS
 from exitgate.policy.hosts import Scheme, Target, parse_authority
 from exitgate.policy.jobs import Params
-from exitgate.policy.operations import KINDS, Operation, full_ref
+from exitgate.policy.operations import KINDS, ModelTerms, Operation, full_ref
 
 _URL = re.compile(r"(?:([A-Za-z]+)://)?([^/?#]*)([^?#]*)(?:\?([^#]*))?(?:#.*)?")
 _SCHEMES: dict[str, Scheme] = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
@@ -34,6 +34,11 @@ class PolicyRequest:
     """As sent. No rule sees it, but a protocol's reader may."""
     params: Params = ()
     """What `${NAME}` stands for in rules. A job's id is among them."""
+
+    @property
+    def model_terms(self) -> ModelTerms | None:
+        """Once a `model` rule has had its body read."""
+        return next((operation.terms for operation in self.operations if operation.terms), None)
 
     @property
     def methods(self) -> list[str]:

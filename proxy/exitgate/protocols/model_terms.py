@@ -13,6 +13,7 @@ BYTES_A_TOKEN = 3
 """For estimates. English has about four, and code and JSON have fewer."""
 MODEL_NAME = re.compile(r"[!-~]{1,200}")
 _MOST_CHOICES = 128
+_MOST_PROMPTS = 2048
 
 _PLAIN_PATH = re.compile(r"(/[A-Za-z0-9_@-][A-Za-z0-9_@.:-]*)+")
 """No escape, dot segment or parameter, so that every origin reads it alike."""
@@ -36,6 +37,12 @@ _LIMITS: dict[ApiFormat | None, tuple[str, ...]] = {
     "chat": ("max_tokens", "max_completion_tokens"),
     "gemini": ("maxOutputTokens",),
 }
+_STORED_INPUT: dict[ApiFormat | None, tuple[str, ...]] = {
+    "responses": ("previous_response_id", "conversation", "prompt"),
+    "gemini": ("cachedContent",),
+}
+"""With one of these, a short request can fill the model's context window."""
+_ANY_INPUT = 10**9
 _UNCLEAR: Json = []
 
 
@@ -47,14 +54,17 @@ def terms_of(path: str, query: str, body: dict[str, Json], size: int) -> ModelTe
     limits = [_setting(settings, key) for key in _LIMITS.get(api, ())]
     stated = [_count(limit) for limit in limits if limit is not None]
     max_output = max(stated) if stated and all(stated) else None
-    choices = _setting(settings, "candidateCount" if api == "gemini" else "n")
+    choices = _choices(settings, "candidateCount" if api == "gemini" else "n")
+    if api == "chat" and not path.endswith("/chat/completions"):  # The older Completions.
+        choices = max(choices, _choices(body, "best_of")) * _prompts(_setting(body, "prompt"))
+    has_stored_input = any(_setting(body, key) is not None for key in _STORED_INPUT.get(api, ()))
     return ModelTerms(
         format=api,
         model=_model(path, body) if is_plain else None,
         billed=not (is_plain and _UNBILLED.fullmatch(path)),
-        input_tokens=tokens_in(size),
+        input_tokens=_ANY_INPUT if has_stored_input else tokens_in(size),
         max_output=0 if is_plain and _EMBEDDING.search(path) else max_output,
-        choices=1 if choices is None else min(_count(choices) or _MOST_CHOICES, _MOST_CHOICES),
+        choices=choices,
         background=_setting(body, "background") not in (None, False),
         speed=name_in(_setting(body, "speed")),
         service_tier=name_in(_setting(body, "service_tier")),
@@ -67,6 +77,18 @@ def tokens_in(size: int) -> int:
 
 def name_in(value: Json) -> str | None:
     return value if isinstance(value, str) and MODEL_NAME.fullmatch(value) else None
+
+
+def _choices(settings: dict[str, Json], key: str) -> int:
+    value = _setting(settings, key)
+    return 1 if value is None else min(_count(value) or _MOST_CHOICES, _MOST_CHOICES)
+
+
+def _prompts(prompt: Json) -> int:
+    """Each in a list is completed by itself, but a list of numbers is the tokens of one."""
+    if prompt is _UNCLEAR:
+        return _MOST_PROMPTS
+    return max(1, sum(type(each) is not int for each in prompt)) if isinstance(prompt, list) else 1
 
 
 def _model(path: str, body: dict[str, Json]) -> str | None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from exitgate.policy.counted_calls import is_model_call
 from exitgate.policy.decide import PolicyRequest, decide
 from exitgate.policy.hosts import Host, Target
 from exitgate.policy.lint.messages import LintMessage, warning
@@ -64,9 +65,10 @@ def _uncounted_rules(
     policy: Policy, client: str | None, target: Target, paths: list[str]
 ) -> Iterator[tuple[Rule, str, str]]:
     def permitting(method: str, path: str, *operations: Operation) -> list[Rule]:
-        decision = decide(policy, PolicyRequest(target, method, path, (), client, operations=operations))
-        if decision.verdict == "deny" or (method == "POST" and "model" in decision.unread):
-            return []  # A call on a `model` rule's path is counted, whichever rule allows it.
+        request = PolicyRequest(target, method, path, (), client, operations=operations)
+        decision = decide(policy, request)
+        if decision.verdict == "deny" or is_model_call(request, decision):
+            return []
         return [rule for rule in decision.rules if rule.kind in ("allow", "ask")]
 
     for path in paths:
