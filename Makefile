@@ -3,10 +3,12 @@ INSTALLED := .venv/.installed
 FUZZ_SECONDS := 180
 AGENTS := claude codex gemini opencode aider
 TEST_TOOLS := bwrap curl wget git tmux node npm
-# These drive browsers, start many sandboxes or move much data, and would take `make test` past five minutes.
-SLOW_SANDBOX := clients learning files git profile project_policy sources tcp prompt repository jobs max_cost
+# These drive browsers or servers, start many sandboxes or move much data, and would take `make test` past five minutes.
+SLOW_SANDBOX := clients learning files git profile project_policy sources tcp prompt repository jobs max_cost \
+	python_run
 SLOW_TESTS := tests/integration $(SLOW_SANDBOX:%=tests/sandbox/test_%.py) tests/agent/test_in_sandbox.py \
-	tests/docs/test_commands.py tests/review/test_page.py tests/traffic/test_memory.py
+	tests/docs/test_commands.py tests/review/test_page.py tests/traffic/test_memory.py \
+	tests/traffic/test_soak.py tests/test_demo.py tests/jobs tests/control tests/notify
 
 .PHONY: install demo test test-integration test-agents test-containers stress fuzz bench lint format pin clean
 
@@ -25,14 +27,13 @@ demo: install
 test: install
 	@scripts/need $(TEST_TOOLS)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(SLOW_TESTS:%=--ignore %) \
-		-m 'not shared_store' --ignore tests/agents --ignore tests/containers --ignore tests/traffic/test_neighbours.py
+		--ignore tests/agents --ignore tests/containers --ignore tests/traffic/test_neighbours.py
 
 test-integration: install
 	@scripts/need $(TEST_TOOLS) javac chromium chromedriver firefox-esr mvn bundle composer
 	@scripts/need vault psql postgres redis-cli redis-server nginx ssh sshd
 	@scripts/need js-tools git-lfs go
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(SLOW_TESTS)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m shared_store tests/jobs
 
 test-agents: install
 	@scripts/need bwrap curl git ip node npm tmux

@@ -127,6 +127,6 @@ def test_claude_code_stops_at_its_cap_and_the_vendor_never_gets_the_key(station,
 def test_the_cost_is_that_of_the_usage_that_was_sent(station, agent, variable, api, model):
     furnish(station, agent, variable, model)
     first, *rest = ONE_TURN[agent]
-    named = ["--model", f"openai/{model}" if agent == "aider" else model]
+    named = ["--model", f"openai/{model}", "--read", "notes.txt"] if agent == "aider" else ["--model", model]
     station.turn(*([first, *named] if agent == "codex" else [*named, first, *rest]))
     check_log(station, api, model)

@@ -11,7 +11,7 @@ def quick_polls(monkeypatch):
     monkeypatch.setattr(reload, "POLL_SECONDS", 0.03)
 
 
-@pytest.fixture(params=["sqlite", pytest.param("redis", marks=pytest.mark.shared_store)])
+@pytest.fixture(params=["sqlite", "redis"])
 def shared(request, keep, tmp_path):
     """The address of a shared store, or None for the state directory's."""
     return keep(RedisServer(tmp_path / "redis", *DURABLE)).address if request.param == "redis" else None
