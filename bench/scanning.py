@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.placeholders import placeholders
-from exitgate.credentials.scan.scanner import Find, Scanner, scanner_for
+from exitgate.credentials.scan.scanner import Find, Scanner
 from exitgate.policy.loader import load_policy
 
 MAX_SECONDS_A_GB = 1.5
@@ -42,7 +42,8 @@ def scanner() -> Scanner:
     key = secrets.token_bytes(32)
     keyring = Keyring(policy.secrets, {None: placeholders(policy.secrets, key)})
     keyring.require_values()
-    return scanner_for(policy, keyring, key)
+    keyring.shared_forms().compile()
+    return Scanner(policy, keyring, key)
 
 
 def source_files() -> Iterator[tuple[Path, bytes]]:

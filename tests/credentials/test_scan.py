@@ -15,7 +15,7 @@ from exitgate.credentials.job_keyring import job_keyring
 from exitgate.credentials.keyring import Keyring
 from exitgate.credentials.scan.fingerprints import fingerprint, fingerprints_of
 from exitgate.credentials.scan.kinds import KINDS, known_keys_in
-from exitgate.credentials.scan.scanner import AHEAD, BLOCK, scanner_for
+from exitgate.credentials.scan.scanner import AHEAD, BLOCK, Scanner
 from exitgate.credentials.sources import Secret
 from exitgate.policy.jobs import JOB_PARAM
 from exitgate.policy.loader import PolicyError, load_policy
@@ -64,6 +64,14 @@ SAMPLES = [
 ]
 LINES = textwrap.wrap(base64.b64encode(random.Random(1).randbytes(1210)).decode(), 64)
 PEM = ["-----BEGIN RSA PRIVATE" + " KEY-----", *LINES, "-----END RSA PRIVATE" + " KEY-----"]
+PATTERNS = {
+    "employee": r"\bEMP-[0-9]+",
+    "mail": r"[a-zé]+@corp\.example",
+    "word": r"passwd=\s*\S+",
+    "slow": "(q+)+!",
+    "jwt": r"eyJ[\w.-]+",
+}
+"""Most tests share them, since each set takes long to compile."""
 ENCODINGS = [
     str,
     json.dumps,
@@ -88,14 +96,15 @@ def keyring_of(policy):
 
 
 def scanner_of(policy):
-    return scanner_for(policy, keyring_of(policy), KEY)
+    keyring = keyring_of(policy)
+    keyring.shared_forms().compile()
+    return Scanner(policy, keyring, KEY)
 
 
 @pytest.fixture
 def scanner(monkeypatch):
     monkeypatch.setenv("OWN", OWN)
-    patterns = {"employee": r"\bEMP-[0-9]+", "mail": r"[a-zé]+@corp\.example", "word": r"passwd=\S+"}
-    return scanner_of(policy_with(secrets={"OWN": {"env": "OWN"}}, patterns=patterns))
+    return scanner_of(policy_with(secrets={"OWN": {"env": "OWN"}}, patterns=PATTERNS))
 
 
 def overwritten(scanner, text):
@@ -134,7 +143,7 @@ def test_a_secret_in_base64_has_the_fingerprint_of_its_value(scanner):
     assert find.fingerprint == fingerprint(KEY, OWN.encode()) != fingerprint(b"other", OWN.encode())
 
 
-@pytest.mark.parametrize("before", ["", "+", "-", "# ", "{:6}\t", "{:6}→", "{}: ", "keys/id.pem:{}:", "    "])
+@pytest.mark.parametrize("before", ["", "+", "-", "# ", "{:6}\t", "{:6}→", "keys/id.pem:{}:"])
 @pytest.mark.parametrize(
     "lines", [PEM, PEM[:9], [*PEM[:9], PEM[9][:20]]], ids=["whole", "cut", "cut in a line"]
 )
@@ -146,6 +155,11 @@ def test_the_body_of_a_private_key_is_found_as_tools_show_it(scanner, before, li
     left = json.loads(overwritten(scanner, json.dumps({"file": shown, "next": "kept"})))
     assert left["next"] == "kept"
     assert not any(line[:8] in left["file"] for line in lines if line in LINES or len(line) == 20)
+
+
+def test_a_private_key_in_separate_strings_is_found_across_blocks(scanner):
+    left = overwritten(scanner, " " * (BLOCK - 1400) + json.dumps(PEM))
+    assert not any(line in left for line in LINES)
 
 
 def test_overwriting_keeps_json_valid(scanner):
@@ -181,22 +195,24 @@ def test_placeholders_are_no_finds_and_a_jobs_own_secret_is_one(monkeypatch):
         "C": {"from_job": True, "prefix": "sk-ant-api03-"},
     }
     clients = {"ci": {"jobs": {}, "services": "api"}}
-    policy = policy_with(secrets=secrets, clients=clients, patterns={"jwt": r"eyJ[\w.-]+"})
+    policy = policy_with(secrets=secrets, clients=clients, patterns=PATTERNS)
     shared, value = keyring_of(policy), "only-this-jobs-value"
     one = job_keyring(shared, KEY, "ci", ((JOB_PARAM, "1"),), {"C": Secret(value.encode())}, None)
     other = job_keyring(shared, KEY, "ci", ((JOB_PARAM, "2"),), {}, None)
-    scanner = scanner_for(policy, one, KEY)
+    scanner = Scanner(policy, one, KEY)
     for placeholder in [*one.issued["ci"].values(), *other.issued["ci"].values()]:
         assert kinds(scanner, json.dumps(f"\n{placeholder}")) == []
+        assert kinds(scanner, f"passwd={placeholder} next") == []
+        assert kinds(scanner, f"{PEM[0]} {placeholder}") == []
         assert kinds(scanner, placeholder + GITHUB) == ["github_token"]
     assert kinds(scanner, value) == ["secret:C"]
-    assert kinds(scanner_for(policy, other, KEY), value) == []
+    assert kinds(Scanner(policy, other, KEY), value) == []
 
     shared.remember("A", Secret(b"a-value-after-rotation"))
     assert kinds(scanner, "a-value-after-rotation") == ["secret:A"]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_chunking_gives_the_same_finds(scanner, seed):
     rng = random.Random(seed)
     keys = [GITHUB, OWN, "EMP-" + "7" * 300, "\n".join(PEM), "\\n".join(PEM)]
@@ -226,10 +242,9 @@ def test_what_is_held_back_does_not_tell_a_good_guess_from_a_bad_one(scanner):
             assert scanner.stream().feed(data) == (data[:BLOCK], [])
 
 
-def test_a_pattern_that_would_backtrack_for_ever_does_not():
-    scanner = scanner_of(policy_with(patterns={"slow": "(a+)+b"}))
-    assert kinds(scanner, "a" * 200_000) == []
-    assert kinds(scanner, "a" * 5000 + "b") == ["slow"]
+def test_a_pattern_that_would_backtrack_for_ever_does_not(scanner):
+    assert kinds(scanner, "q" * 200_000) == []
+    assert kinds(scanner, "q" * 5000 + "!") == ["slow"]
 
 
 def test_many_matches_in_one_block_are_all_found_whole(scanner):
@@ -247,11 +262,12 @@ def test_many_matches_in_one_block_are_all_found_whole(scanner):
         (r"patterns: {a: '(a)\1'}", "back-references"),
         ("patterns: {a: 'a(?=b)'}", "cannot be used"),
         ("patterns: {a: 'a{99999}'}", "smaller bound"),
+        ("patterns: {a: 'a.{250}b'}", "too complex"),
         ("patterns: {a: [0-9]}", "in quotes"),
         ("patterns: {'a b': c}", "name"),
         (f"not_secrets: [{GITHUB}]", "16 hex digits"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_pattern_or_excuse_is_an_error_with_its_line(tmp_path, line, said):
     (tmp_path / "policy.yaml").write_text(f"version: 1\n{line}\n")

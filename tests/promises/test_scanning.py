@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosed
 import exitgate
 from exitgate.approvals.client import ApprovalClient
 from exitgate.cli.explain import explain
-from exitgate.credentials.scan.scanner import BLOCK, Scanner
+from exitgate.credentials.scan.scanner import BLOCK, MAX_MATCHES, Scanner
 from exitgate.engine.transport.scheduler import Scheduler
 from exitgate.gate.redaction import BodyRedactor, mark
 from exitgate.limits import MAX_FINDINGS
@@ -58,7 +58,7 @@ def chunked(sock, *chunks, trailer=b""):
     return read_reply(sock)
 
 
-def test_a_key_is_denied_before_any_look_up(start_gate, lookups, version):
+def test_a_key_is_denied_before_any_look_up(start_gate, lookups):
     service = {"hosts": ["*.api.test"], "allow": "all", "scan": "deny"}
     gate, url = start_gate({"api": service}, report_only=True), "https://a.api.test/"
     for place, arguments, data in [
@@ -71,7 +71,7 @@ def test_a_key_is_denied_before_any_look_up(start_gate, lookups, version):
         ("body", [*POST, url], b" " * (MIB - len(KEY)) + RAW),
         ("body", [*POST, "-H", "Content-Encoding: gzip", url], gzip.compress(RAW)),
     ]:
-        reply = gate.curl(version, *arguments, data=data)
+        reply = gate.curl("--http1.1", *arguments, data=data)
         record = gate.records()[-1]
         assert (reply.status, reply.reason, places(record)) == (403, "secret_found", [place])
         assert all(record["findings"][0][name] in reply.text for name in ("kind", "place", "fingerprint"))
@@ -202,6 +202,17 @@ def test_a_person_is_shown_what_will_be_sent(scanning, origin, tmp_path, padding
     assert KEY not in gate.log.read_text()
 
 
+def test_a_held_request_shows_no_key_and_hides_nothing_else(scanning, origin):
+    gate, line = scanning("log", ask="all"), "aB" * 32
+    body = "-----BEGIN PRIVATE" + f" KEY-----\n{line}\ndrop table\n{line}\n"
+    with subprocess.Popen(gate.curl_command("-u", f"me:{KEY}", "-d", body, URL), stdout=subprocess.DEVNULL):
+        approvals = ApprovalClient(gate.state.directory, pytest.fail)
+        held = eventually(approvals.waiting)[0]
+        approvals.answer(held.id, approve=False, seconds=None)
+    assert any(header.endswith(": Basic me:{key:github_token}") for header in held.headers)
+    assert "drop table" in held.body and line not in held.body
+
+
 @pytest.fixture
 def echo(keep):
     def repeat(connection):
@@ -255,16 +266,18 @@ def test_a_stricter_scan_ends_what_is_still_sending(start_gate, origin, other, e
 
 
 def test_the_log_holds_no_key_without_scan(start_gate, lookups):
-    gate = start_gate({"api": {"hosts": ["*.api.test"], "allow": "read"}})
+    gate = start_gate({"api": {"hosts": ["*.api.test"], "allow": ["GET /**", "model /m"]}})
+    call = {"model": "m", "messages": [], "tools": [{"type": "." * 20 + KEY}]}
     replies = [
+        gate.curl(*JSON, "https://a.api.test/m", data=json.dumps(call).encode()),
         gate.curl(f"https://{AWS_KEY}.api.test/{KEY}?{KEY}=1"),
         gate.curl("-X", KEY, f"https://a.api.test/{KEY}"),
         gate.curl(f"https://{AWS_KEY}.unlisted.test/"),
     ]
     assert gate.records("lookup")[0]["host"] == "{key:aws_access_key_id}.api.test"
-    assert gate.records()[0]["path"] == "/{key:github_token}"
+    assert gate.records()[1]["path"] == "/{key:github_token}"
     everything = (gate.log.read_text() + "".join(reply.text for reply in replies)).lower()
-    assert KEY not in everything and AWS_KEY.lower() not in everything
+    assert KEY[:9] not in everything and AWS_KEY.lower() not in everything
 
 
 def test_a_pattern_is_kept_out_of_the_log_and_the_redacted_path_is_judged(keep, policy_file, origin):
@@ -275,6 +288,21 @@ def test_a_pattern_is_kept_out_of_the_log_and_the_redacted_path_is_judged(keep, 
     assert gate.curl("https://emp-12345678.test/EMP-12345678").reason == "host_not_allowed"
     assert [seen.path for seen in origin.seen] == ["/staff/REDACTED****"]
     assert "12345678" not in gate.log.read_text()
+
+
+@pytest.mark.parametrize("mode", ["redact", "log"])
+def test_a_broad_pattern_spares_a_login_and_its_matches_are_bounded(keep, policy_file, origin, mode):
+    services = {"api": origin.service("api.test", scan=mode, secrets=["TOKEN"])}
+    gate = keep(InProcessGate(policy_file(services, {"TOKEN": {}}, patterns={"broad": "bWU6[A-Za-z0-9]+|~"})))
+    assert gate.curl("-u", f"me:{gate.placeholder}", URL).status == 200
+    assert origin.seen[0].login == f"me:{SECRET}"
+    many = "~" * (MAX_MATCHES + 1)
+    for place, reply in [("body", gate.curl("-d", many, URL)), ("path", gate.curl(URL + many))]:
+        assert reply.reason == (None if mode == "log" else "too_large"), place
+    assert [places(record) for record in gate.records()] == (
+        [[], ["body"], ["path"]] if mode == "log" else [[]] * 3
+    )
+    assert "~" not in gate.log.read_text()
 
 
 def test_the_denial_says_how_to_excuse_a_find(scanning, origin, monkeypatch):

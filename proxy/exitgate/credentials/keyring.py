@@ -196,7 +196,7 @@ class Keyring(Placeholders):
         return found
 
     def shared_forms(self) -> FormIndex:
-        """Those of every value that is no job's own. It is compiled again only when a value is added."""
+        """Those of every value that is no job's own. It is made anew only when a value is added."""
         if self._named_forms is None:
             histories = self._histories.items()
             self._named_forms = FormIndex(

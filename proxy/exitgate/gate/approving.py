@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from exitgate.gate.attempt import Attempt
 from exitgate.gate.normalise import harmless_trailers
 from exitgate.gate.settings import GateSettings
 from exitgate.gate.verdicts import message_rules
-from exitgate.http.fields import end_to_end
+from exitgate.http.fields import basic, end_to_end
 from exitgate.limits import HELD_BYTES, HELD_REQUESTS, SHOWN_BODY_BYTES
 from exitgate.quota import Quota
 from exitgate.reasons import Reason, Refusal
@@ -198,7 +198,7 @@ def present(attempt: Attempt, body: Spool, timeout: float) -> HeldRequest:
         secrets=list(_secrets_of(attempt)),
         operations=[redact(str(operation)) for operation in operations],
         why=redact(attempt.why),
-        headers=[redact(_text(b"%b: %b" % field)) for field in fields],
+        headers=[redact(_header_line(name, value, redact)) for name, value in fields],
         body=start[:SHOWN_BODY_BYTES],
         body_bytes=body.size,
         body_whole=len(start) <= SHOWN_BODY_BYTES and body.size <= 2 * SHOWN_BODY_BYTES,
@@ -213,6 +213,14 @@ def _secrets_of(attempt: Attempt) -> tuple[str, ...]:
     assert attempt.request and attempt.decision
     rules = message_rules(attempt.request, attempt.decision)
     return tuple(sorted(rules.allowed.union(attempt.secrets))) if rules else attempt.secrets
+
+
+def _header_line(name: bytes, value: bytes, redact: Callable[[str], str]) -> str:
+    """Basic credentials that hold a key are decoded, since it could not be redacted in base64."""
+    login = basic(value)
+    if login and "{key:" in redact(_text(login[1])):
+        value = b"".join(login)
+    return _text(b"%b: %b" % (name, value))
 
 
 def _text(raw: bytes) -> str:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import accumulate, pairwise
 
 from exitgate.audit.records import FindingRecord
-from exitgate.credentials.scan.scanner import Find, Scanner, scanner_for
+from exitgate.credentials.scan.scanner import UNSCANNED, Find, Scanner
 from exitgate.gate.flow import Flow
 from exitgate.gate.redaction import BodyRedactor, Span, overwrite
 from exitgate.gate.settings import Snapshot
@@ -22,6 +22,7 @@ from exitgate.http.fields import Fields, basic, declared_length, tokens, values,
 from exitgate.http.messages import Request
 from exitgate.limits import BUFFERED_BODY_BYTES, LARGE_BODY_BYTES, MAX_FINDINGS
 from exitgate.policy.model import Policy, ScanMode, strictest_scan
+from exitgate.policy.scan_patterns import ScanPattern
 from exitgate.reasons import Reason, Refusal
 
 _PIECE_BYTES = 32 * 1024
@@ -47,17 +48,20 @@ _CHECKSUM_HEADERS = (
 class Scanners:
     def __init__(self, key: bytes) -> None:
         self._key = key
-        self._compiled_for: Policy | None = None
+        self._compiled_for: tuple[ScanPattern, ...] | None = None
         self._compiling = asyncio.Lock()
 
     async def start(self, mode: ScanMode, snapshot: Snapshot, flow: Flow) -> "Scan":
-        """Only a policy's first scanner takes long to make."""
+        """New patterns and new values of secrets are compiled in a thread."""
         arguments = snapshot.policy, snapshot.keyring, self._key
         async with self._compiling:
-            if self._compiled_for is not snapshot.policy:
-                await asyncio.to_thread(scanner_for, *arguments)
-                self._compiled_for = snapshot.policy
-        return Scan(mode, scanner_for(*arguments), snapshot, flow)
+            if self._compiled_for != snapshot.policy.scanning.patterns:
+                await asyncio.to_thread(Scanner, *arguments)
+                self._compiled_for = snapshot.policy.scanning.patterns
+            forms = snapshot.keyring.shared_forms()
+            if not forms.is_compiled:
+                await asyncio.to_thread(forms.compile)
+        return Scan(mode, Scanner(*arguments), snapshot, flow)
 
 
 class Scan:
@@ -115,6 +119,8 @@ class Scan:
         for (index, (scheme, before)), after in zip(logins.items(), decoded, strict=True):
             if after != before:
                 changed[index] = scheme + base64.b64encode(after)
+            if self.snapshot.keyring.finder.find(after):  # In base64, a pattern might match the placeholder.
+                del places[index]
         texts = self._texts([(place, changed[index]) for index, place in places.items()])
         for index, text in zip(places, texts, strict=True):
             changed[index] = text
@@ -244,8 +250,11 @@ class Scan:
         if not finds:
             return []
         place = self.snapshot.keyring.redact(place).lower()[:80]
+        if not all(find.fingerprint for find in finds):
+            self._unreadable(Reason.TOO_LARGE, "it has too many matches of the policy's `patterns`", place)
+            finds = [find for find in finds if find.fingerprint]
         refuses = self.mode == "deny" or (self.mode == "redact" and fixed)
-        if refuses and not self.refusal:
+        if finds and refuses and not self.refusal:
             self.refusal = _found(finds[0], place, fixed if self.mode == "redact" else None)
             self._record(finds[0].kind, place, finds[0].fingerprint)
         for find in finds:
@@ -259,12 +268,14 @@ class Scan:
             action: ScanMode = "deny" if self.refusal else self.mode
             self.findings.append({"kind": kind, "place": place, "fingerprint": fingerprint, "action": action})
 
-    def _unreadable(self, reason: Reason, why: str) -> None:
+    def _unreadable(self, reason: Reason, why: str, place: str = "body") -> None:
         """`log` never stops a request, so it records that it could not look."""
         if self.mode == "log":
-            self._record("unscanned", "body", "")
+            self._record(UNSCANNED, place, "")
         elif not self.refusal:
-            self.refusal = Refusal(reason, f"This body must be scanned for keys (scan), and {why}.")
+            self.refusal = Refusal(
+                reason, f"The request's {place} must be scanned for keys (scan), and {why}."
+            )
 
 
 class _Stream:

@@ -27,6 +27,7 @@ from exitgate.policy.rules import METHODS, Rule
 from exitgate.policy.wording import BY_CEILING, quote
 from exitgate.reasons import Reason, Refusal
 
+_MAX_NAMED = 200
 MAX_ADVISED_PATH = 2048
 _NAME_TO_FILL_IN: dict[str, tuple[str, ...]] = {
     "git-push": ("BRANCH",),
@@ -250,11 +251,16 @@ def _cited(decision: Decision) -> str:
 def _named(request: PolicyRequest, decision: Decision) -> str:
     if request.target.scheme == "tcp":
         return f"a raw tunnel to {request.target.authority}"
-    named = [quote(str(operation)) for operation in decision.at_issue[:5]]
+    named = [_whole(str(operation)) for operation in decision.at_issue[:5]]
     if named:
         more = f" and {len(decision.at_issue) - 5} more" if len(decision.at_issue) > 5 else ""
         return f"{', '.join(named)}{more} in this request to {request.target.authority}"
     return f"this {_method(request.methods[0])} request to {request.target.authority}"
+
+
+def _whole(operation: str) -> str:
+    """Cut in the middle, a key in it would no longer be recognised and redacted."""
+    return repr(operation) if len(operation) <= _MAX_NAMED else "an operation with a very long name"
 
 
 def _reading(request: PolicyRequest, decision: Decision) -> str:

@@ -6,11 +6,13 @@ HS_FLAG_SOM_LEFTMOST, but that crashes the process for `a+b` on a long run of `a
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 MAX_LENGTH = 1000
-MAX_REPEAT = 1000
+MAX_REPEAT = 256
+_MAX_PROGRAM = 1000
+"""At worst, RE2 follows every instruction of a pattern's program for every byte."""
 _MANY = 100
 _NEAR = 256
 _TOKEN = re.compile(
@@ -87,18 +89,18 @@ class PatternSearch:
         except re2.error as error:
             said = error.args[0]
             raise ValueError(said.decode(errors="replace") if isinstance(said, bytes) else said) from None
+        if self._pattern.programsize > _MAX_PROGRAM:
+            raise ValueError("too large")
         self._names_quotes = '"' in regex
 
-    def spans(self, text: bytes) -> list[tuple[int, int]]:
+    def spans(self, text: bytes) -> Iterator[tuple[int, int]]:
         """The text has had its escapes undone."""
         if not self._names_quotes:  # So that `.+` and `\S+` stop at the end of a JSON string.
             text = text.replace(b'"', b"\n")
-        spans: list[tuple[int, int]] = []
-        position = 0
-        while span := self._next(text, position, crowded=len(spans) > _MANY):
-            spans.append(span)
-            position = span[1]
-        return spans
+        position = count = 0
+        while span := self._next(text, position, crowded=count > _MANY):
+            yield span
+            position, count = span[1], count + 1
 
     def _next(self, text: bytes, position: int, *, crowded: bool) -> tuple[int, int] | None:
         """To settle a match of `a(.*;)?`, RE2 reads to the line's end. It must not do so for each of many."""

@@ -103,8 +103,10 @@ def keys_of(kinds: Iterable[Kind], text: bytes) -> Iterator[KeyMatch]:
                 yield KeyMatch(*found.span(key), kind.name, found[key])
 
 
-def private_keys_in(text: bytes) -> Iterator[KeyMatch]:
-    return (KeyMatch(start, end, PRIVATE_KEY, value) for start, end, value in private_keys(text))
+def private_keys_in(text: bytes, *, by_line: bool = False) -> Iterator[KeyMatch]:
+    return (
+        KeyMatch(start, end, PRIVATE_KEY, value) for start, end, value in private_keys(text, by_line=by_line)
+    )
 
 
 def known_keys_in(text: str) -> list[KeyMatch]:
@@ -117,7 +119,8 @@ def known_keys_in(text: str) -> list[KeyMatch]:
     if not _any_prefix().search(plain):
         return []
     keys: list[KeyMatch] = []
-    for key in sorted([*keys_of(KINDS, plain), *private_keys_in(plain)]):
+    # By line, or a client could hide text from whoever approves it, between the lines of a made-up key.
+    for key in sorted([*keys_of(KINDS, plain), *private_keys_in(plain, by_line=True)]):
         start, end = unescaped.as_sent(key.start, key.end) if unescaped else (key.start, key.end)
         start = max(start, keys[-1].end if keys else 0)
         if start < end:

@@ -1,6 +1,7 @@
 """The keys in a text that is to be logged or shown. One that is excused from `scan` is left out as well."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from exitgate.credentials.scan.escapes import Unescaped
 from exitgate.credentials.scan.kinds import known_keys_in
@@ -8,6 +9,10 @@ from exitgate.policy.model import Policy
 from exitgate.policy.scan_patterns import PatternSearch
 
 type NamedPatterns = Sequence[tuple[str, PatternSearch]]
+
+_MOST_MATCHES = 2500
+"""From this match of a pattern on, all of the text is left out. Finding each would stall the gate.
+The marks for so many are longer than what a person is shown of a body, so nothing is hidden unawares."""
 
 
 def patterns_in_use(policy: Policy) -> NamedPatterns:
@@ -23,7 +28,10 @@ def keys_to_redact(data: bytes, patterns: NamedPatterns) -> list[tuple[int, int,
     if patterns:
         unescaped = Unescaped(data)
         for name, search in patterns:
-            found += [(*unescaped.as_sent(*span), name) for span in search.spans(unescaped.text)]
+            spans = list(islice(search.spans(unescaped.text), _MOST_MATCHES))
+            if len(spans) == _MOST_MATCHES:
+                spans[-1] = spans[-1][0], len(unescaped.text)
+            found += [(*unescaped.as_sent(*span), name) for span in spans]
     return [(_edge(data, start, -1), _edge(data, end, 1), f"key:{kind}") for start, end, kind in found]
 
 

@@ -22,7 +22,7 @@ _IDENTIFYING = 256
 """So many characters tell keys apart, and a key that is cut short after them keeps its fingerprint."""
 
 
-def private_keys(text: bytes) -> Iterator[tuple[int, int, bytes]]:
+def private_keys(text: bytes, *, by_line: bool) -> Iterator[tuple[int, int, bytes]]:
     """The start and the end of each body, and what identifies the key."""
     for header in _BEGIN.finditer(text):
         limit = text.find(b"-----", header.end())
@@ -35,7 +35,7 @@ def private_keys(text: bytes) -> Iterator[tuple[int, int, bytes]]:
         lines += _last_lines(text, lines[-1][1], limit)
         body = lines[0][0], lines[-1][1]
         # Lines that are strings of their own are overwritten one by one, so that the quotes stay.
-        for start, end in lines if text.find(b'"', *body) >= 0 else [body]:
+        for start, end in lines if by_line or text.find(b'"', *body) >= 0 else [body]:
             yield start, end, value
 
 

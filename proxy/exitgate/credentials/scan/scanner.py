@@ -9,6 +9,7 @@ A quick search says which kinds a block may hold. Only then are its escapes undo
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 from exitgate.credentials.finder import PlaceholderFinder
@@ -16,16 +17,23 @@ from exitgate.credentials.mask.index import FormIndex
 from exitgate.credentials.mask.masker import NamedForm
 from exitgate.credentials.scan.escapes import Unescaped
 from exitgate.credentials.scan.fingerprints import fingerprint
-from exitgate.credentials.scan.kinds import KINDS, KeyMatch, keys_of, private_keys_in
+from exitgate.credentials.scan.kinds import KINDS, PRIVATE_KEY, KeyMatch, keys_of, private_keys_in
 from exitgate.credentials.scan.private_keys import BODY_HINT, HEADER
 from exitgate.policy.model import Policy
-from exitgate.policy.scan_patterns import PatternSearch, PatternSet, however_escaped
+from exitgate.policy.scan_patterns import PatternSearch, PatternSet, ScanPattern, however_escaped
 
 BLOCK = 56 * 1024
 AHEAD = 8 * 1024
 """A key that is no longer than this is seen whole, wherever it starts."""
+MAX_MATCHES = 6000
+"""Of the policy's patterns, in one block. Other clients wait while a block is searched."""
+UNSCANNED = "unscanned"
+"""The kind of a find that is a whole block, which has more matches than that. It has no fingerprint."""
 _BEHIND = 1024
 _FIRST_PATTERN = len(KINDS) + 1
+
+type _Part = tuple[int, int, bytes]
+"""Where it starts, where the next starts, and its text without the placeholder between the two."""
 
 
 class KnownSecrets(Protocol):
@@ -45,13 +53,17 @@ class Find(NamedTuple):
     fingerprint: str
 
 
+class _TooManyMatches(Exception):
+    pass
+
+
 class Scanner:
     def __init__(self, policy: Policy, keyring: KnownSecrets, key: bytes) -> None:
+        """The first with these patterns compiles them, so make it off the event loop."""
         self._settings = policy.scanning
         self._keyring = keyring
         self._key = key
         self._quick, self._searches = _compile(tuple(each.regex for each in policy.scanning.patterns))
-        keyring.shared_forms()  # Compiles them now.
 
     def find(self, data: bytes) -> list[Find]:
         """In order, and none overlaps another."""
@@ -67,18 +79,18 @@ class Scanner:
         if not (secrets or numbers):
             return []
         unescaped = Unescaped(window)
-        text = self._without_placeholders(unescaped.text)
+        parts = self._between_placeholders(unescaped.text)
+        text = b"".join(part.ljust(end - start, b"\n") for start, end, part in parts)
         keys = list(keys_of([KINDS[number] for number in numbers if number < len(KINDS)], text))
-        keys += private_keys_in(unescaped.text)
+        keys += private_keys_in(text)
 
         excused = self._settings.excused
         found = [(unescaped.whole_escapes(key.start, key.end), key, excused) for key in secrets]
         found += [(unescaped.as_sent(key.start, key.end), key, excused) for key in keys]
-        for index in (number - _FIRST_PATTERN for number in numbers if number >= _FIRST_PATTERN):
-            pattern = self._settings.patterns[index]
-            for start, end in self._searches[index].spans(text):
-                key = KeyMatch(start, end, pattern.name, text[start:end])
-                found.append((unescaped.as_sent(start, end), key, pattern.excused))
+        matches = list(islice(self._matches(numbers, parts), MAX_MATCHES + 1))
+        if len(matches) > MAX_MATCHES:
+            raise _TooManyMatches
+        found += [(unescaped.as_sent(key.start, key.end), key, pattern.excused) for key, pattern in matches]
         prints = {value: fingerprint(self._key, value) for value in {key.value for _, key, _ in found}}
         return [
             Find(*span, key.kind, prints[key.value])
@@ -94,11 +106,21 @@ class Scanner:
             for start, end in form.spans(window):
                 yield KeyMatch(start, end, f"secret:{name}", value.reveal())
 
-    def _without_placeholders(self, text: bytes) -> bytes:
-        blanked = bytearray(text)
-        for hit in self._keyring.finder.find(text):
-            blanked[hit.start : hit.end] = b"\n" * (hit.end - hit.start)
-        return bytes(blanked)
+    def _matches(self, numbers: list[int], parts: list[_Part]) -> Iterator[tuple[KeyMatch, ScanPattern]]:
+        """Each part is searched by itself, so that no match takes in a placeholder."""
+        for index in (number - _FIRST_PATTERN for number in numbers if number >= _FIRST_PATTERN):
+            pattern = self._settings.patterns[index]
+            for offset, _, text in parts:
+                for start, end in self._searches[index].spans(text):
+                    yield KeyMatch(offset + start, offset + end, pattern.name, text[start:end]), pattern
+
+    def _between_placeholders(self, text: bytes) -> list[_Part]:
+        parts, position = [], 0
+        for start, end in sorted((hit.start, hit.end) for hit in self._keyring.finder.find(text)):
+            if end > position:
+                parts.append((position, end, text[position:start]))
+                position = end
+        return [*parts, (position, len(text), text[position:])]
 
 
 class ScanStream:
@@ -115,6 +137,7 @@ class ScanStream:
         self._searched = 0
         self._released = 0
         self._covered = 0
+        self._later_lines: list[Find] = []
 
     def feed(self, chunk: bytes) -> tuple[bytes, list[Find]]:
         self._buffer += chunk
@@ -145,9 +168,24 @@ class ScanStream:
     def _next_block(self) -> Iterator[Find]:
         first, origin = self._searched, max(0, self._searched - _BEHIND)
         self._searched += BLOCK
-        finds = self._scanner.search(self._slice(origin, self._searched + AHEAD))
+        window = self._slice(origin, self._searched + AHEAD)
+        try:
+            finds = [
+                Find(origin + start, origin + end, kind, name)
+                for start, end, kind, name in self._scanner.search(window)
+            ]
+        except _TooManyMatches:
+            finds = [Find(first, min(self._searched, origin + len(window)), UNSCANNED, "")]
+        finds += self._later_lines
+        # A private key's lines may be a find each, and the next block may not see the key's first line.
+        begun = {
+            each.fingerprint for each in finds if each.kind == PRIVATE_KEY and each.start < self._searched
+        }
+        self._later_lines = [
+            each for each in finds if each.fingerprint in begun and each.start >= self._searched
+        ]
         for find in sorted(finds, key=lambda find: (find.start, -find.end)):
-            start, end = origin + find.start, origin + find.end
+            start, end = find.start, find.end
             if not first <= start < self._searched:
                 continue
             if end > self._covered:  # Of one that overlaps an earlier one, the rest counts.
@@ -156,11 +194,6 @@ class ScanStream:
 
     def _slice(self, start: int, end: int) -> bytes:
         return bytes(memoryview(self._buffer)[start - self._base : end - self._base])
-
-
-def scanner_for(policy: Policy, keyring: KnownSecrets, key: bytes) -> Scanner:
-    """The first call for a policy compiles, so make it off the event loop. Those for its jobs are cheap."""
-    return Scanner(policy, keyring, key)
 
 
 @lru_cache(maxsize=8)
