@@ -77,6 +77,7 @@ async def serving(
             ending.enter_context(every(reload.POLL_SECONDS, step))
         if settings.store:
             await gate.watch_jobs()  # For the store's clock.
+            await gate.senders.tidy()  # So that `exitgate jobs` knows of this gate's key at once.
             await gate.senders.tidy()  # So that commands can tell at once whether they have its key.
         for sock in (*sockets.proxy, *sockets.captured):
             await server.listen(sock, captured=sock in sockets.captured)
