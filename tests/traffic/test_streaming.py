@@ -9,7 +9,7 @@ import struct
 import subprocess
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 import requests
@@ -122,6 +122,23 @@ def test_an_origins_early_refusal_reaches_the_client(gate, origin, version):
             version, "-H", "Expect:", "--data-binary", "@-", "https://api.test/", data=bytes(20 * MIB)
         )
         assert (reply.status, reply.body) == (413, b"too big")
+
+
+def test_an_early_refusals_body_arrives_after_the_client_has_ended_its_own_short(gate, origin):
+    @reads_body
+    def refuse(handler):
+        handler.start(413, {"Connection": "close"}, length=7)
+        handler.connection.settimeout(0.3)
+        with suppress(OSError):  # Until the client has stopped sending.
+            while handler.connection.recv(MIB):
+                pass
+        handler.wfile.write(b"too big")
+
+    origin.default = refuse
+    reply = gate.curl(
+        "--http2", "-H", "Expect:", "--data-binary", "@-", "https://api.test/", data=bytes(20 * MIB)
+    )
+    assert (reply.status, reply.body) == (413, b"too big")
 
 
 def test_an_origin_that_says_yes_early_still_gets_the_whole_body(gate, origin):

@@ -214,12 +214,20 @@ class Relay:
                 for piece in pieces(await self.body.next_to_send()):
                     if isinstance(piece, bytes):
                         await self._share.pause()
+                    elif self._gave_up_on_refusal():
+                        return  # The origin is not told of an end, and the rest of its answer still comes.
                     await self._send_to_origin(forward, origin, piece)
                     await origin.drain()
         except StreamBroken:  # The download sees it too, after any early answer.
             pass
         except Exception as error:
             origin.fail(error if isinstance(error, Refusal) else faults.report(error))
+
+    def _gave_up_on_refusal(self) -> bool:
+        """In HTTP/2, curl ends its body short as soon as it has the head of a refusal."""
+        assert self._flow.request
+        declared = declared_length(self._flow.request.headers.fields) or 0
+        return self._flow.replied and (self._flow.status or 0) >= 300 and self.body.bytes_sent < declared
 
     async def _send_to_origin(self, forward: Forward, origin: Stream, part: Part) -> None:
         body, size = self.body, len(part) if isinstance(part, bytes) else 0
