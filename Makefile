@@ -5,9 +5,9 @@ AGENTS := claude codex gemini opencode aider
 TEST_TOOLS := bwrap curl wget git tmux node npm
 # These drive browsers or servers, start many sandboxes or move much data, and would take `make test` past five minutes.
 SLOW_SANDBOX := clients learning files git profile project_policy sources tcp prompt repository jobs max_cost \
-	python_run
+	python_run programs reload ceiling_in_a_run
 SLOW_TESTS := tests/integration $(SLOW_SANDBOX:%=tests/sandbox/test_%.py) tests/agent/test_in_sandbox.py \
-	tests/docs/test_commands.py tests/review/test_page.py tests/traffic/test_memory.py \
+	tests/docs/test_commands.py tests/docs/test_python.py tests/review/test_page.py tests/traffic/test_memory.py \
 	tests/traffic/test_soak.py tests/test_demo.py tests/jobs tests/control tests/notify
 
 .PHONY: install demo test test-integration test-agents test-containers stress fuzz bench lint format pin clean
