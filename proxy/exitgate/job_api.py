@@ -10,8 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
+from exitgate.audit.records import spell_time
 from exitgate.errors import UserError
-from exitgate.jobs.manager import JobManager, NewJob, parse_job_ca, parse_job_proxy, spell_time
+from exitgate.jobs.manager import JobManager, NewJob, parse_job_ca, parse_job_proxy
 from exitgate.jobs.store.opening import open_shared_store, open_store
 from exitgate.network.trust import ensure_ca
 from exitgate.policy.agent import find_profile

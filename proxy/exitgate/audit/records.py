@@ -239,6 +239,11 @@ def timestamp(time: datetime) -> str:
     return time.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
+def spell_time(seconds: float) -> str:
+    """The same, from Unix seconds."""
+    return timestamp(datetime.fromtimestamp(seconds, UTC))
+
+
 def forwarded(request: Record) -> bool:
     """Whether the request was let through."""
     return request.get("verdict") == "allow" or request.get("enforced") is False

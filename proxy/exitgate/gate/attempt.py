@@ -6,12 +6,11 @@ All text that leaves here has been redacted, and is cut only after that.
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from exitgate.approvals.grants import Grant
-from exitgate.audit.records import HeldRecord, RequestRecord, ResponseRecord, timestamp
+from exitgate.audit.records import HeldRecord, RequestRecord, ResponseRecord, spell_time
 from exitgate.gate.denial import Denial, reply
 from exitgate.gate.flow import Flow
 from exitgate.gate.settings import Snapshot
@@ -184,7 +183,7 @@ class Attempt:
             "path": request["path"],
             "service": request["service"],
             "secrets": list(secrets),
-            "expires": timestamp(datetime.fromtimestamp(until, UTC)),
+            "expires": spell_time(until),
         }
         if self.job_id:
             record["job"] = self.job_id

@@ -17,7 +17,7 @@ from exitgate.reasons import Reason
 from exitgate.terminal import escape_terminal
 
 if TYPE_CHECKING:
-    from exitgate.gate.model_call import ApiFormat
+    from exitgate.policy.operations import ApiFormat
 
 _GRPC_STATUS = {400: 3, 403: 7, 407: 16, 413: 8, 429: 8, 431: 8, 500: 13}
 _GRPC_UNAVAILABLE = 14

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from exitgate.audit.records import JobRecord
+from exitgate.audit.records import JobRecord, spell_time
 from exitgate.credentials.job_keyring import job_keyring
 from exitgate.gate.attempt import Attempt
 from exitgate.gate.normalise import PROXY_AUTHENTICATE, name_and_token
@@ -18,7 +18,6 @@ from exitgate.http.fields import declared_length
 from exitgate.jobs.budgets import budgets_of
 from exitgate.jobs.job import id_in
 from exitgate.jobs.live import LiveJob, LiveJobs
-from exitgate.jobs.manager import spell_time
 from exitgate.jobs.meter import Meter
 from exitgate.jobs.store.background import BackgroundStore
 from exitgate.jobs.store.opening import open_store
@@ -68,7 +67,7 @@ class GateJobs:
         live, client = self.live.get(login.token), self._shared.policy.clients.get(login.client)
         if not (client and client.jobs):
             why = "The policy no longer has jobs for this job's client."
-        elif live and self.store.store.now() < min(live.job.expires, live.job.started + client.jobs.max_ttl):
+        elif live and self.store.now() < min(live.job.expires, live.job.started + client.jobs.max_ttl):
             return live
         else:
             why = "This job has ended: it was revoked, or its time is up."

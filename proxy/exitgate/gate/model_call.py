@@ -17,15 +17,14 @@ from exitgate.gate.flow import Flow
 from exitgate.gate.masking import ResponseFilter
 from exitgate.http.fields import cgi_values, values
 from exitgate.http.messages import Headers, Request, Response
+from exitgate.policy.money import DOLLAR
 from exitgate.policy.operations import ApiFormat, ModelTerms
-from exitgate.policy.prices import BILLIONTHS, Usage
+from exitgate.policy.prices import Usage
 from exitgate.protocols.model_terms import tokens_in
 from exitgate.protocols.model_usage import ReplyReader, Report
 
 if TYPE_CHECKING:
     from exitgate.gate.price_table import PriceList
-
-__all__ = ["ApiFormat", "ModelCall"]
 
 _USUAL_MAX_OUTPUT = 128_000
 """The table has no limits for output. This is that of the vendors' largest models."""
@@ -84,7 +83,7 @@ class ModelCall:
             "cache_read_tokens": usage.cache_read,
             "cache_write_tokens": usage.cache_write + usage.cache_write_1h,
         }
-        record["cost"] = None if cost is None else cost / BILLIONTHS
+        record["cost"] = None if cost is None else cost / DOLLAR
         record["estimated"] = estimated
 
     @cached_property
@@ -129,7 +128,7 @@ class ModelCall:
             if price is None:
                 return None
             dollars += price.dollars(usage)
-        return math.ceil(dollars * BILLIONTHS)
+        return math.ceil(dollars * DOLLAR)
 
 
 def _reshapes_reply(request: Request) -> bool:

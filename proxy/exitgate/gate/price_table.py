@@ -31,7 +31,8 @@ class PriceList:
     @property
     def only_ceiling_can_price(self) -> bool:
         """The ceiling's caps refuse a model with no price, and a team's price of 0 would undo that."""
-        return self._policy.ceiling is not None and _caps_cost(self._policy.ceiling.policy)
+        ceiling = self._policy.ceiling
+        return ceiling is not None and any(client.caps_cost for client in ceiling.policy.clients.values())
 
     def context_window(self, model: str | None) -> int | None:
         entry = _entry(self._provider, model.lower()) if model else None
@@ -69,12 +70,6 @@ class PriceList:
 def _in_policy(policy: Policy, model: str) -> Price | None:
     """A reply often names the dated version of the model that was asked for."""
     return policy.prices.get(model) or policy.prices.get(_DATE.sub("", model))
-
-
-def _caps_cost(policy: Policy) -> bool:
-    budgets = [client.budget for client in policy.clients.values()]
-    budgets += [client.jobs.budget for client in policy.clients.values() if client.jobs]
-    return any(budget and budget.cost is not None for budget in budgets)
 
 
 @lru_cache(maxsize=256)

@@ -71,12 +71,17 @@ class Senders:
         return self._settings.client or identify(self.snapshot, flow.login)
 
     async def admit(self, attempt: Attempt) -> None:
-        await self.look_up_job(attempt.flow)
-        self.note(attempt)
+        login = self._job_login(attempt.flow)
+        if self.jobs and login:
+            await self.jobs.look_up(login)
+        self._note(attempt, login)
 
     def note(self, attempt: Attempt) -> None:
         """As `identify`, into the attempt. The requests of a job that has ended are still logged as its."""
-        if self.jobs and (login := self._job_login(attempt.flow)):
+        self._note(attempt, self._job_login(attempt.flow))
+
+    def _note(self, attempt: Attempt, login: "JobLogin | None") -> None:
+        if self.jobs and login:
             attempt.client, attempt.job_id = login.client, login.id
             attempt.job = self.jobs.job(login)
             attempt.snapshot = self.in_force(attempt)

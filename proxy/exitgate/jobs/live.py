@@ -91,7 +91,7 @@ class LiveJobs:
             if isinstance(error, Refusal):
                 return
             raise
-        self.blind, self._mark, now = False, mark, self._store.store.now()
+        self.blind, self._mark, now = False, mark, self._store.now()
         for token, live in before.items():
             if live.job.expires <= now:
                 self._end(token, "expired")
@@ -103,7 +103,7 @@ class LiveJobs:
         """Now and then, and after each outage. It is apart from `watch`, which nothing may hold up."""
         if self.blind or (self._since_tidy and self._since_tidy.elapsed < _TIDY_SECONDS):
             return
-        self._since_tidy, now = Stopwatch(), self._store.store.now()
+        self._since_tidy, now = Stopwatch(), self._store.now()
         self._revoked = {token: end for token, end in self._revoked.items() if end > now}
         with suppress(Refusal):
             warnings = await self._store.call("look up", partial(self._store.store.warnings, self._key))

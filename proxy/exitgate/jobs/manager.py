@@ -3,10 +3,9 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
-from exitgate.audit.records import timestamp
+from exitgate.audit.records import spell_time
 from exitgate.clock import Stopwatch
 from exitgate.credentials import sources
 from exitgate.credentials.job_keyring import job_placeholders, needed_secrets
@@ -121,10 +120,6 @@ def parse_job_ca(text: str) -> str:
     if not (text and text.isprintable()):
         raise ValueError("give a path, in printable text.")
     return text
-
-
-def spell_time(seconds: float) -> str:
-    return timestamp(datetime.fromtimestamp(seconds, UTC))
 
 
 def _settings_of(policy: Policy, client: str) -> JobSettings:

@@ -57,7 +57,7 @@ class Meter:
 
     async def _pay(self, totals: dict[Unit, int], rated: Sequence[Service] = ()) -> None:
         due = {unit: total - self._covered[unit] for unit, total in totals.items()}
-        now = self._store.store.now()
+        now = self._store.now()
         charges: dict[Charge, Limit] = {}
         for limit in self.limits:
             if due.get(limit.unit, 0) > 0:

@@ -135,6 +135,12 @@ class Client:
     jobs: JobSettings | None = None
     budget: Budget | None = None
 
+    @property
+    def caps_cost(self) -> bool:
+        """In its own budget, or in that of its jobs."""
+        budgets = (self.budget, self.jobs.budget if self.jobs else None)
+        return any(budget and budget.cost is not None for budget in budgets)
+
 
 @dataclass(slots=True, eq=False)
 class HostBinding:

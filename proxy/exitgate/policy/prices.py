@@ -3,9 +3,6 @@
 from fractions import Fraction
 from typing import NamedTuple
 
-BILLIONTHS = 10**9
-"""In a dollar."""
-
 
 class Usage(NamedTuple):
     """Counts of tokens, which never overlap."""

@@ -72,7 +72,7 @@ class BackgroundStore:
     async def _spend_all(self) -> None:
         while self._waiting:
             await _until_idle()
-            batch, self._waiting = [each for each in self._waiting if not each[1].cancelled()], []
+            batch, self._waiting = self._waiting, []
             try:
                 await self._spend(batch)
             except Exception as error:

@@ -30,8 +30,7 @@ def cap_warnings(policy: Policy) -> Iterator[LintMessage]:
     """Clients with the same services get the same warnings, so one of them is enough."""
     capped = {}
     for client in policy.clients.values():
-        budgets = client.budget, client.jobs.budget if client.jobs else None
-        if any(budget and budget.cost is not None for budget in budgets):
+        if client.caps_cost:
             capped[frozenset(client.services)] = client.name
     for name in capped.values():
         yield from uncounted_calls(policy, name)

@@ -124,8 +124,7 @@ def _assemble(
     file: Path | None,
     profile: Path | None,
 ) -> Policy:
-    secrets, services, clients, tests, shared, sandbox, agent, unused_sources, defined_at, *_ = parts
-    prices, scanning = parts.prices, parts.scanning
+    services, clients = parts.services, parts.clients
     if allow:
         service = _allow_service(allow, route, problems)
         services = [*services, (service, ALLOW_SERVICE)]
@@ -138,24 +137,24 @@ def _assemble(
     served = [entry for service, _ in services if not service.only_quiet for entry in service.hosts]
     loopback = {pattern for pattern in index if "/" not in pattern and is_loopback(Host(pattern))}
     return Policy(
-        secrets=MappingProxyType({spec.name: spec for spec in secrets}),
-        unused_sources=tuple(unused_sources),
+        secrets=MappingProxyType({spec.name: spec for spec in parts.secrets}),
+        unused_sources=tuple(parts.unused_sources),
         services=MappingProxyType({service.name: service for service, _ in services}),
         clients=MappingProxyType({client.name: client for client in clients}),
-        shared=shared,
+        shared=parts.shared,
         uses_store=any(client.jobs or client.budget for client in clients),
-        scanning=scanning,
-        sandbox=sandbox,
-        agent=agent,
+        scanning=parts.scanning,
+        sandbox=parts.sandbox,
+        agent=parts.agent,
         file=file,
         profile=profile,
         hash=files.digest.hexdigest(),
         files=tuple(files.named),
         ports=frozenset(entry.port for entry in served),
         loopback_targets=frozenset((Host(e.pattern), e.port) for e in served if e.pattern in loopback),
-        tests=tuple(tests),
-        defined_at=defined_at,
-        prices=prices,
+        tests=tuple(parts.tests),
+        defined_at=parts.defined_at,
+        prices=parts.prices,
         flaws=tuple(map(str, problems.flaws)),
         index=MappingProxyType(index),
         ranges_and_partials=RangesAndPartials(e for e in entries if e.host is None) or None,
