@@ -1,4 +1,4 @@
-"""The Python API, on which the commands are built. docs/python.md has examples.
+"""The Python API, on which the commands are built. docs/guides/python.md has examples.
 
 Keywords are named after the commands' flags. Bad input raises `UserError`, with the command's words.
 """

@@ -1,4 +1,4 @@
-"""What the gate will spend on a client. docs/limits.md says what happens past each."""
+"""What the gate will spend on a client. docs/denials.md says what happens past each."""
 
 from dataclasses import dataclass
 

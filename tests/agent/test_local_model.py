@@ -1,4 +1,14 @@
-"""A smoke test of the wire against a real model on this machine. docs/agent.md has the set-up."""
+"""A smoke test of the wire against a real model on this machine.
+
+It has passed with llama.cpp build 9222 and HuggingFaceTB/SmolLM2-135M-Instruct. That shows streaming, a
+function call and its replay, and not thinking, compaction or the native shell. So small a model makes calls
+only after the examples in the template. Convert it with llama.cpp's `convert_hf_to_gguf.py`, and then:
+
+    llama-server -m model.gguf --host 127.0.0.1 --port 8089 --api-key made-up-local-key --temp 0 \\
+        --jinja --chat-template-file tests/agent/samples/small-model.jinja &
+    export LOCAL_MODEL_ADDRESS=127.0.0.1:8089 LOCAL_MODEL_KEY=made-up-local-key
+    .venv/bin/pytest tests/agent/test_local_model.py
+"""
 
 import json
 import os

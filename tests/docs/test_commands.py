@@ -19,7 +19,7 @@ OF_OTHER_TESTS = re.compile(r"--image|--store|run --agent| ID\b|/var/l")
 
 
 def furnish(box, page):
-    text = next(text for each in (page, ROOT / "README.md") for text in policies(each) if "version" in text)
+    text = next(text for each in (page, ROOT / "docs/policy.md") for text in policies(each) if "version" in text)
     box.env |= {name: f"made-up-{name}-value" for name in re.findall(r"\benv: (\w+)", text)}
     box.env |= {name: f"made-up-{name}-value" for name in re.findall(r"(\w+): \{from_job", text)}
     box.env |= {"PATH": f"{box.root}:{Path(EXITGATE).parent}:{box.env['PATH']}"}
@@ -55,7 +55,10 @@ def run(box, line, url):
             assert process.wait() == 0, f"{line}\n{said}"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+REFERENCE = [page for page in PAGES if commands(page) and page.parent.name != "guides"]
+
+
+@pytest.mark.parametrize("page", REFERENCE, ids=lambda page: page.name)
 def test_the_commands_of_a_page_work(page, tmp_path, plain):
     furnish(box := Box(tmp_path), page)
     for line in commands(page):

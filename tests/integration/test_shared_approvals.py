@@ -208,7 +208,7 @@ def test_standard_error_gets_no_query_value(served):
 
 
 def test_the_manuals_user_can_hold_answer_and_grant(replica, store, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/operating.md").read_text()
     store.client().execute_command("ACL", "SETUSER", *re.search(r"user (gate .*)", manual)[1].split())
     (password := tmp_path / "password").write_text("PASSWORD")
     url = store.url.replace("//", "//gate@")

@@ -290,7 +290,7 @@ def test_the_commands_use_tls_and_a_password_from_a_file(keep, policy, tmp_path)
 
 
 def test_the_manuals_settings_give_a_gate_all_that_it_needs(keep, policy, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/operating.md").read_text()
     (settings := tmp_path / "redis.conf").write_text(re.search(r"```text\n(.*?)```", manual, re.DOTALL)[1])
     server = keep(RedisServer(tmp_path / "redis", "--include", settings))
     (tmp_path / "password").write_text("PASSWORD")

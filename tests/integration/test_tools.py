@@ -1,4 +1,4 @@
-"""The tools in docs/sandbox-tools.md, in the sandbox. `make test-integration` installs the lighter ones."""
+"""The tools in docs/sandbox.md, in the sandbox. `make test-integration` installs the lighter ones."""
 
 import gzip
 import hashlib

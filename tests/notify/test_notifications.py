@@ -124,7 +124,7 @@ def test_a_rejected_policy_is_announced_by_its_position_alone(announcing, origin
 def test_the_recipe_for_a_chat_channel(policy_file, receiver):
     gate = GateClient(policy_file({"api": {"hosts": ["api.test"], "ask": "all"}}))
     (gate.directory / "chat.url").write_text(url_of(receiver) + "\n")
-    page = (Path(__file__).parents[2] / "docs/notifications.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/operating.md").read_text().split("## Notifications")[1]
     env = {
         "PATH": f"{Path(EXITGATE).parent}:{os.environ['PATH']}",
         "EXITGATE_LISTEN": "127.0.0.1:0",

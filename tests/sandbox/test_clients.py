@@ -1,4 +1,4 @@
-"""Each client in docs/clients.md, with no flags, in the sandbox: it works, and shows this when denied."""
+"""Each client in docs/network.md, with no flags, in the sandbox: it works, and shows this when denied."""
 
 import shlex
 import shutil

@@ -1,4 +1,4 @@
-"""One refresh of a login, under `capture`. docs/logins.md has the rules.
+"""One refresh of a login, under `capture`. docs/sources.md has the rules.
 
 A refresh token may be good for one use. So it is read under the file's lock, the lock is held until the new
 one is written, and a refresh that has been sent is seen through whatever becomes of its client.
