@@ -8,7 +8,7 @@ from exitgate_agent.console import Console
 from exitgate_agent.cost import built_in_price, load_price
 from exitgate_agent.errors import AgentExit, ExitStatus
 from exitgate_agent.loop import Agent, TurnLimits
-from exitgate_agent.options import AgentOptions
+from exitgate_agent.options import DEFAULT_MODELS, AgentOptions
 from exitgate_agent.prompt import system_prompt
 from exitgate_agent.providers import Provider
 from exitgate_agent.tools import box, confirm
@@ -21,7 +21,7 @@ def prepare(options: AgentOptions, console: Console) -> Agent:
     rules = confirm.patterns(options.confirm, defaults=options.default_confirm)
     earlier = _load_earlier(options, console) if options.resume or options.resume_from else None
     name = earlier.provider if earlier else options.provider or "anthropic"
-    model = earlier.model if earlier else options.model or providers.DEFAULT_MODELS[name]
+    model = earlier.model if earlier else options.model or DEFAULT_MODELS[name]
     price = load_price(options.prices, model) if options.prices else built_in_price(name, model)
     if options.max_cost is not None and price is None:
         raise AgentExit(f"--max-cost needs --prices, since no price is built in for {name}'s {model}.")

@@ -12,7 +12,6 @@ from exitgate_agent.protocol import Items, MessageFormat, ModelReply, ToolDefini
 from exitgate_agent.skills import Skill
 from exitgate_agent.transcript import Transcript
 
-DEFAULT_MODELS = {"anthropic": "claude-opus-5-5", "openai": "gpt-6.2-sol"}
 _CLASS_NAMES = {"anthropic": "AnthropicProvider", "openai": "OpenAIProvider"}
 
 
