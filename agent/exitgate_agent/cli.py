@@ -14,7 +14,7 @@ import click
 from exitgate_agent import workspace
 from exitgate_agent.console import Console
 from exitgate_agent.errors import AgentExit, ExitStatus, missing_extra
-from exitgate_agent.options import AgentOptions
+from exitgate_agent.options import DEFAULT_MODELS, AgentOptions
 from exitgate_agent.signals import raising
 
 
@@ -29,44 +29,58 @@ AMOUNT, COUNT, FILE = NumberRange(0, 1e6, min_open=True), click.IntRange(1), cli
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True}
 
 
-@click.command("exitgate-agent", context_settings=SETTINGS)
+@click.command(
+    "exitgate-agent",
+    context_settings=SETTINGS,
+    epilog="Exits 1 if a file cannot be written, 2 for bad usage, 3 if the model refuses, 4 at a limit, "
+    "5 if a request fails, 130 if interrupted.",
+)
 @click.argument("task", required=False)
-@click.option("--provider", type=click.Choice(["anthropic", "openai"]), help="The default is anthropic.")
-@click.option("--model", metavar="ID", help="The default depends on the provider.")
 @click.option(
-    "--shell-function", is_flag=True, help="Offer openai the shell as a function, for local servers."
+    "--provider", type=click.Choice(["anthropic", "openai"]), help="The model's API.  [default: anthropic]"
 )
-@click.option("--resume", is_flag=True, help="Go on with the latest conversation in this directory.")
-@click.option("--resume-from", type=FILE, help="Go on with this transcript.")
-@click.option("--input", "inputs", type=FILE, multiple=True, help="Copy a file to inputs/.")
+@click.option("--model", metavar="ID", help=f"The model.  [default: {' or '.join(DEFAULT_MODELS.values())}]")
+@click.option(
+    "--shell-function", is_flag=True, help="Offer the shell as a function, for local openai servers."
+)
+@click.option("--resume", is_flag=True, help="Resume this directory's latest conversation.")
+@click.option("--resume-from", type=FILE, metavar="FILE", help="Resume this transcript.")
+@click.option("--input", "inputs", type=FILE, metavar="FILE", multiple=True, help="Copy a file to inputs/.")
 @click.option("--skill", "skills", metavar="FOLDER|NAME@VERSION", multiple=True, help="Add a skill.")
-@click.option("--skill-source", metavar="FOLDER|URL", help="Where bundles are.")
+@click.option("--skill-source", metavar="FOLDER|URL", help="Where NAME@VERSION skills are.")
+@click.option("--confirm", metavar="PATTERN", multiple=True, help="Ask before commands matching this regex.")
 @click.option(
-    "--confirm", metavar="PATTERN", multiple=True, help="Ask before commands that match this regex."
-)
-@click.option(
-    "--default-confirm/--no-default-confirm", default=True, help="Ask before rm -r, git push and such."
+    "--default-confirm/--no-default-confirm", default=True, help="Ask before `rm -r`, `git push` and such."
 )
 @click.option("--max-steps", type=COUNT, metavar="N", default=50, help="Replies for one prompt.")
-@click.option("--max-cost", type=AMOUNT, metavar="DOLLARS", help="For the conversation.")
-@click.option("--max-time", type=AMOUNT, metavar="SECONDS", help="For one prompt.")
-@click.option("--max-tokens", type=COUNT, metavar="N", default=32_000, help="For one reply.")
-@click.option("--prices", type=FILE, help="A YAML price list, in place of the built-in one.")
-@click.option("--compact-at", type=click.IntRange(0), metavar="TOKENS", default=150_000, help="0 is never.")
 @click.option(
-    "--tool-timeout", type=AMOUNT, metavar="SECONDS", default=900, help="The longest a call may take."
+    "--max-cost", type=AMOUNT, metavar="DOLLARS", help="The conversation's cap. One reply may overshoot."
 )
+@click.option("--max-time", type=AMOUNT, metavar="SECONDS", help="Time for one prompt.")
+@click.option(
+    "--max-tokens", type=COUNT, metavar="N", default=32_000, help="Tokens for one reply, thinking included."
+)
+@click.option("--prices", type=FILE, metavar="FILE", help="Replace the built-in price list.")
+@click.option(
+    "--compact-at",
+    type=click.IntRange(0),
+    metavar="TOKENS",
+    default=150_000,
+    help="Compact the history at this size. 0 is never.",
+)
+@click.option("--tool-timeout", type=AMOUNT, metavar="SECONDS", default=900, help="Time for one tool call.")
 @click.option(
     "--request-timeout", type=AMOUNT, metavar="SECONDS", default=900, help="A server's longest silence."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print events on stdout, one object a line.")
+@click.option("--json", "as_json", is_flag=True, help="Print events as JSON lines.")
 @click.version_option(package_name="exitgate")
 def main(as_json: bool, **settings: Any) -> None:
     """Have a model carry out TASK with a shell in this directory. With no TASK, chat.
 
-    It runs the model's commands, so start it in the sandbox:
+    It runs the model's commands, so start it in the sandbox.
 
-    exitgate run -p policy.yaml -- exitgate-agent "TASK"
+    \b
+      exitgate run -p policy.yaml -- exitgate-agent "TASK"
     """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # It was closed, and this takes its number before a transcript can.

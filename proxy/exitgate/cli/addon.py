@@ -9,9 +9,9 @@ import exitgate
 
 @click.command()
 def addon() -> None:
-    """Print the path of the addon's script for mitmproxy.
+    """Print the path of the mitmproxy addon.
 
     \b
-    mitmdump -s "$(exitgate addon)" --set exitgate_policy=policy.yaml
+      mitmdump -s "$(exitgate addon)" --set exitgate_policy=policy.yaml
     """
     click.echo(Path(exitgate.__file__).parent / "addon" / "script" / "exitgate_addon.py")

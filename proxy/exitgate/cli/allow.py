@@ -29,15 +29,17 @@ _READ_ONLY = "That allows reading only: GET, HEAD and OPTIONS. For every method,
 
 @click.command()
 @options.policy(required=False)
-@click.option("--all", "everything", is_flag=True, help="Allow every request to HOST, and not only reading.")
+@click.option("--all", "everything", is_flag=True, help="Allow every request to HOST.")
 @click.option("--rule", "rules", multiple=True, metavar="RULE", help="Allow only this, as in 'POST /upload'.")
-@click.option("--tcp", is_flag=True, help="Allow a raw tunnel to HOST:PORT, which the gate cannot inspect.")
-@click.option("--secret", metavar="NAME", help="Keep this variable of .env from the sandbox, for HOST alone.")
+@click.option("--tcp", is_flag=True, help="Allow an uninspected tunnel to HOST:PORT.")
+@click.option(
+    "--secret", metavar="NAME", help="Make this .env variable a secret for HOST, from the next run."
+)
 @click.option(
     "--dotenv",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="The file that holds --secret.  [default: .env in the project's directory]",
+    help="The file that holds --secret.  [default: the project's .env]",
 )
 @options.client
 @options.state
@@ -56,10 +58,9 @@ def allow(
     audit_file: Path | None,
     what: str,
 ) -> None:
-    """Allow reading from a host, or one request that was denied.
+    """Allow reading from a host, or one denied request.
 
-    Without -p, the rule goes into the project's policy, which `run --agent` uses. A running sandbox has it
-    within two seconds.
+    Without -p, it edits the project's policy. A running sandbox has the rule within two seconds.
     """
     if socket.gethostname() == HOSTNAME and "https_proxy" in os.environ:
         raise UserError("A sandbox cannot change its own policy. Run `exitgate allow` outside it.")

@@ -20,11 +20,12 @@ if TYPE_CHECKING:
     from exitgate.jobs.shared_approvals import AnswererStore
 
 _id = click.argument("request_id", metavar="ID")
+_EXIT = "Exits 1 if it is not waiting."
 
 
 @click.group()
 def approvals() -> None:
-    """Answer the requests that wait for a person, at any gate of the state directory or of --store."""
+    """Answer held requests, at any gate of --state or --store."""
 
 
 @approvals.command("list")
@@ -32,7 +33,7 @@ def approvals() -> None:
 @options.state
 @options.store
 def list_waiting(as_json: bool, state_dir: Path, **store: Any) -> None:
-    """Print what is waiting, the oldest first."""
+    """List held requests, oldest first."""
     replicas = _replicas(state_dir, store)
     waiting = replicas.waiting(say) if replicas else ApprovalClient(state_dir, say).waiting()
     for held in waiting:
@@ -43,39 +44,39 @@ def list_waiting(as_json: bool, state_dir: Path, **store: Any) -> None:
         )
 
 
-@approvals.command()
+@approvals.command(epilog=_EXIT)
 @_id
 @options.as_json
 @options.state
 @options.store
 def show(request_id: str, as_json: bool, state_dir: Path, **store: Any) -> None:
-    """Print one request at length, with its headers."""
+    """Print a held request, with its headers."""
     _print(_find(state_dir, _replicas(state_dir, store), request_id), as_json, brief=False)
 
 
-@approvals.command()
+@approvals.command(epilog=_EXIT)
 @_id
 @click.option(
     "--for",
     "seconds",
     type=parse_duration,
     metavar="TIME",
-    help="Also let the same method, URL and secrets through for this long, with any body: 90s, 10m, 2h.",
+    help="Also allow the same method, URL and secrets, with any body, for up to 24h.",
 )
 @options.state
 @options.store
 def approve(request_id: str, seconds: float | None, state_dir: Path, **store: Any) -> None:
-    """Send a request on."""
+    """Send a held request on."""
     held = _answer(state_dir, store, request_id, approve=True, seconds=seconds)
     say(f"Approved {f'for {spell_duration(seconds)}' if seconds else 'once'}: {view.headline(held)}")
 
 
-@approvals.command()
+@approvals.command(epilog=_EXIT)
 @_id
 @options.state
 @options.store
 def deny(request_id: str, state_dir: Path, **store: Any) -> None:
-    """Refuse a request."""
+    """Deny a held request."""
     say(f"Denied: {view.headline(_answer(state_dir, store, request_id, approve=False))}")
 
 

@@ -31,14 +31,14 @@ _NEXT = {
 
 @click.group()
 def ca() -> None:
-    """Rotate the gate's CA: prepare, switch, finish.
+    """Rotate the gate's CA.
 
     Running gates follow each step within two seconds.
     """
 
 
 @ca.command()
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.as_json
 @options.state
 def status(as_json: bool, state_dir: Path) -> None:
     """Show the CAs, and the next step."""
@@ -84,7 +84,7 @@ def finish(state_dir: Path) -> None:
 def replace(state_dir: Path) -> None:
     """Replace a leaked, expired or damaged CA at once.
 
-    There is no overlap: a client's new connections fail until it has loaded the new ca.pem.
+    Clients fail until they load the new ca.pem.
     """
     from exitgate.network import rotation
 

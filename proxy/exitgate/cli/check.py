@@ -13,7 +13,7 @@ from exitgate.policy.loader import PolicyError, ceiling_loader, load_policy, und
 from exitgate.terminal import count, escape_terminal
 
 
-@click.command()
+@click.command(epilog="Exits 1 if a test fails, 2 if a policy is invalid.")
 @click.argument("files", nargs=-1, metavar="FILE...", type=click.Path(readable=False, path_type=Path))
 @options.agent
 @options.within
@@ -21,7 +21,7 @@ from exitgate.terminal import count, escape_terminal
 def check(files: tuple[Path, ...], agent: str | None, within: Path | None, strict: bool) -> None:
     """Validate policies, run their tests and warn of risks.
 
-    Exits 0 if all are sound, 1 if a test fails, and 2 if one is invalid.
+    With --agent, FILE defaults to the project's policy.
     """
     if not files and not agent:
         raise click.UsageError("Missing argument 'FILE...'.")

@@ -10,7 +10,8 @@ from click.shell_completion import get_completion_class
 def completion(context: click.Context, shell: str) -> None:
     """Print a shell's completion script.
 
-    In ~/.bashrc: eval "$(exitgate completion bash)"
+    \b
+      eval "$(exitgate completion bash)"  # in ~/.bashrc
     """
     completer = get_completion_class(shell)
     assert completer

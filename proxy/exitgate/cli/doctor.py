@@ -42,24 +42,26 @@ class DoctorReport:
         click.echo(f"{result:<5}{name}: " + "\n     ".join(map(escape_terminal, text.splitlines())))
 
 
-@click.command()
+@click.command(epilog="Exits 1 if a check fails.")
 @options.policy(required=False)
 @options.state
 @options.audit
-@options.option("--inside", is_flag=True, help="Check, from within a sandbox or a pod, that it is confined.")
+@options.option(
+    "--inside", is_flag=True, help="Check instead, from within a sandbox or pod, that it is confined."
+)
 @options.option(
     "--probe",
     "probes",
     multiple=True,
     metavar="IP:PORT",
-    help="With --inside: a TCP listener of yours that must be out of reach.",
+    help="With --inside: your TCP listener, which must be unreachable.",
 )
 def doctor(
     *, policy_file: Path | None, state_dir: Path, audit_file: Path | None, inside: bool, probes: Sequence[str]
 ) -> None:
-    """Check that this system can run the gate and the sandbox.
+    """Check that this system can run a sandbox.
 
-    With -p, also check the policy, and that each secret can be read. Exits 1 if any check fails.
+    With -p, also check the policy and read its secrets.
     """
     if probes and not inside:
         raise click.UsageError("--probe goes with --inside.")

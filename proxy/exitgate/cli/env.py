@@ -43,12 +43,12 @@ proxy_option = options.option(
     show_default=True,
     type=parse_proxy_url,
     metavar="URL",
-    help="Where the container finds the gate.",
+    help="Where the program finds the gate.",
 )
 ca_option = options.option(
     "--ca",
     metavar="PATH",
-    help="Where the container finds the gate's CA certificate.  [default: ca.pem in the state directory]",
+    help="Where the program finds the CA certificate.  [default: ca.pem in --into or --state]",
 )
 
 
@@ -60,7 +60,7 @@ ca_option = options.option(
     type=click.Choice(list(_FORMATS)),
     default="sh",
     show_default=True,
-    help="How to print.",
+    help="dotenv is unquoted, for `docker run --env-file`.",
 )
 @proxy_option
 @ca_option
@@ -68,7 +68,7 @@ ca_option = options.option(
     "--into",
     type=click.Path(file_okay=False, exists=True, path_type=Path),
     metavar="DIR",
-    help="Write DIR/env.sh and DIR/ca.pem, which is all that a container needs, and print nothing.",
+    help="Write DIR/env.FORMAT and DIR/ca.pem instead of printing.",
 )
 @options.client
 @options.state
@@ -82,9 +82,9 @@ def env(
     client: str | None,
     state_dir: Path,
 ) -> None:
-    """Print the proxy variables and placeholders for a container.
+    """Print the variables that a client of `serve` needs.
 
-    Give it the state directory that `exitgate serve` uses: the placeholders derive from a key in it.
+    Use the gate's --state, from which placeholders derive.
     """
     policy = load_policy(policy_file).model
     check_plain_client(policy, client)

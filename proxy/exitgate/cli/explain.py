@@ -11,14 +11,14 @@ from exitgate.cli.job_options import PAIRS
 from exitgate.errors import UserError
 
 
-@click.command()
+@click.command(epilog="Exits 1 for deny or ask.")
 @options.policy(required=False)
 @options.agent
 @options.within
 @options.client
-@click.option("--param", "params", **PAIRS, help="A param of the client's job. Repeatable.")
+@click.option("--param", "params", **PAIRS, help="A param of the client's job.")
 @options.state
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.as_json
 @click.argument("method")
 @click.argument("url")
 @click.argument("names", nargs=-1)
@@ -36,9 +36,8 @@ def explain(
 ) -> None:
     """Show the verdict on a request, and the rules behind it.
 
-    A WebSocket is GET wss://HOST/PATH, and a raw tunnel is CONNECT HOST:PORT. What a body holds is asked
-    about as a rule names it: git-push https://HOST/acme/app main. Exits 0 if the request is allowed,
-    and 1 if it is denied or needs approval. In the URL, {NAME} stands for a secret's placeholder.
+    In URL, {NAME} is a secret's placeholder. Other forms: `GET wss://HOST/PATH`, `CONNECT HOST:PORT`,
+    `git-push URL BRANCH`.
     """
     policy = api.load_policy(policy_file, agent=agent, within=within)
     try:

@@ -10,11 +10,11 @@ from exitgate.limits import Limits
 from exitgate.server.options import connection_count, memory_size, rotation_size, seconds, upstream_proxy
 
 _LIMITS = {
-    "connect_timeout": "How long an origin may take to connect and finish TLS.",
-    "head_timeout": "How long a client may take to send a request's head.",
-    "idle_timeout": "How long an exchange may stay silent both ways.",
-    "approval_timeout": "How long a request under an `ask` rule waits for a person.",
-    "max_connections": "How many connections, and how many requests, a client may have open.",
+    "connect_timeout": "Time to connect upstream, TLS included.",
+    "head_timeout": "A client's time for TLS, and again for headers.",
+    "idle_timeout": "The longest silence both ways.",
+    "approval_timeout": "How long a held request waits.",
+    "max_connections": "A client's connections from one address, and its requests under way.",
 }
 
 
@@ -25,7 +25,7 @@ rotate_size = option(
     default=f"{DEFAULT_BYTES // 1000**2}MB",
     show_default=True,
     metavar="SIZE",
-    help="Rename the audit log at this size and begin another. 0 is never.",
+    help="Rotate the log at this size. 0 is never.",
 )
 
 
@@ -35,7 +35,7 @@ _max_memory = option(
     default=f"{Limits().max_memory >> 20}MiB",
     show_default=True,
     metavar="SIZE",
-    help="Memory for bodies that are held whole. One client gets half, and as much again for its buffers.",
+    help="Memory for whole bodies; at least 64MiB. A client gets half, and as much for buffers.",
 )
 
 
@@ -59,7 +59,7 @@ def gate_options(command: Callable[..., Any]) -> Callable[..., Any]:
             help=text,
         )(decorated)
     direct = option(
-        "--direct", multiple=True, metavar="HOST", help="Reach this domain without the upstream proxy."
+        "--direct", multiple=True, metavar="HOST", help="Bypass --via for this domain and its subdomains."
     )
-    via = option("--via", metavar="URL", help="Send what is allowed through this upstream proxy.")
+    via = option("--via", metavar="URL", help="The upstream proxy: `http[s]://[USER:PASSWORD@]HOST:PORT`.")
     return via(direct(decorated))

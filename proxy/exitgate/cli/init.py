@@ -24,12 +24,15 @@ _DEFAULT = Path("policy.yaml")
     default=_DEFAULT,
     show_default=True,
     metavar="FILE",
-    help="Where to write the policy; - is standard output.",
+    help="Where to write; - is standard output.",
 )
-@click.option("--force", is_flag=True, help="Replace the file if it is there.")
+@click.option("--force", is_flag=True, help="Replace an existing file.")
 @click.option("--ask-index", is_flag=True, help="Ask each Python index which hosts serve its files.")
 def init(output: Path, force: bool, ask_index: bool) -> None:
-    """Write a starter policy from your pip, npm, apt and git settings."""
+    """Write a starter policy.
+
+    Its hosts come from your pip, npm, apt and git settings.
+    """
     name = escape_terminal(shlex.quote(str(_DEFAULT if output == STDOUT else output)))
     if output != STDOUT and os.path.lexists(output) and not force:
         raise UserError(f"{name} is already there. Name another file with -o, or replace it with --force.")

@@ -30,11 +30,9 @@ def job_filters(command: Callable[..., Any]) -> Callable[..., Any]:
         multiple=True,
         type=_job,
         metavar="ID",
-        help="Only this job's requests: its id, the start of that, or last.",
+        help="A job's id, a prefix of it, or `last`.",
     )
-    @click.option(
-        "--label", multiple=True, type=_label, metavar="K=V", help="Only those of jobs with this label."
-    )
+    @click.option("--label", multiple=True, type=_label, metavar="K=V", help="Jobs with this label.")
     @wraps(command)
     def filtered(job: tuple[str, ...], label: tuple[tuple[str, str], ...], **rest: Any) -> Any:
         labels: dict[str, tuple[str, ...]] = {}

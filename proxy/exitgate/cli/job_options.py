@@ -34,16 +34,21 @@ def _secrets(context: click.Context, parameter: click.Parameter, names: Sequence
 def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds `params`, `ttl`, `labels` and `secrets`."""
     decorators = [
-        option("--param", "params", **PAIRS, help="One of the params in the client's `jobs`."),
-        option("--ttl", metavar="TIME", help="The job's life: 90s, 30m, 2h.  [default: its max_ttl]"),
-        option("--label", "labels", **PAIRS, help="A label by which to find the job in the log."),
+        option("--param", "params", **PAIRS, help="A value for one of the client's `params`."),
+        option("--ttl", metavar="TIME", help="The job's life, as in 30m.  [default: max_ttl]"),
+        option(
+            "--label",
+            "labels",
+            **PAIRS,
+            help="Up to 32 labels for the log, each value up to 256 characters.",
+        ),
         option(
             "--secret",
             "secrets",
             multiple=True,
             callback=_secrets,
             metavar="NAME",
-            help="Give the job this `from_job` secret, from the variable of that name.",
+            help="Supply this `from_job` secret, from the variable NAME.",
         ),
     ]
     for decorate in reversed(decorators):

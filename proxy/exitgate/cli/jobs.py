@@ -18,23 +18,24 @@ if TYPE_CHECKING:
     from exitgate.job_api import Jobs, JobStatus
 
 _id = click.argument("job_id", metavar="ID")
+_EXIT = "Exits 1 if there is none."
 
 
 @click.group()
 def jobs() -> None:
-    """Start, list and revoke jobs, for every gate of the state directory or of --store."""
+    """Manage jobs, for every gate of --state or --store."""
 
 
 @jobs.command()
 @options.policy()
-@options.option("--client", required=True, metavar="NAME", help="One of the policy's clients with `jobs`.")
+@options.option("--client", required=True, metavar="NAME", help="A client with `jobs`.")
 @job_options
 @proxy_option
 @ca_option
 @options.state
 @options.store
 def start(policy_file: Path, state_dir: Path, **given: Any) -> None:
-    """Start a job, and print its id, its end and its variables as JSON."""
+    """Start a job, and print its id, expiry and variables as JSON."""
     store = {name: given.pop(name) for name in ("store", "store_password_file", "store_ca")}
     job = _jobs(policy_file, state_dir, store).start(**given)
     click.echo(json.dumps({"id": job.id, "expires": job.expires, "env": job.env}))
@@ -46,7 +47,7 @@ def start(policy_file: Path, state_dir: Path, **given: Any) -> None:
 @options.state
 @options.store
 def list_jobs(policy_file: Path | None, as_json: bool, state_dir: Path, **store: Any) -> None:
-    """Print the live jobs, the oldest first. With -p, also what each has spent of its budget."""
+    """List live jobs, oldest first. With -p, also their budgets."""
     _warn_if_broken(policy_file)
     live = _jobs(policy_file, state_dir, store).list()
     for job in live:
@@ -55,27 +56,27 @@ def list_jobs(policy_file: Path | None, as_json: bool, state_dir: Path, **store:
         say(f"No job lives in {_where(state_dir, store)}.")
 
 
-@jobs.command()
+@jobs.command(epilog=_EXIT)
 @_id
 @options.policy(required=False)
 @options.as_json
 @options.state
 @options.store
 def show(job_id: str, policy_file: Path | None, as_json: bool, state_dir: Path, **store: Any) -> None:
-    """Print one live job, as `list` does."""
+    """Print one live job."""
     _warn_if_broken(policy_file)
     _print(
         _jobs(policy_file, state_dir, store).get(job_id) or _no_such_job(_where(state_dir, store)), as_json
     )
 
 
-@jobs.command()
+@jobs.command(epilog=_EXIT)
 @_id
 @options.policy(required=False)
 @options.state
 @options.store
 def revoke(job_id: str, policy_file: Path | None, state_dir: Path, **store: Any) -> None:
-    """End a job, and its requests under way. The policy is not read."""
+    """End a job and its requests. -p is ignored."""
     if not _jobs(policy_file, state_dir, store).revoke(job_id):
         _no_such_job(_where(state_dir, store))
     say(f"Revoked the job {job_id}.")

@@ -35,17 +35,17 @@ _SHOWN = 3
     type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
     default=STDOUT,
     metavar="FILE",
-    help="Write the policy there, in one step. It may be the file given with -p.",
+    help="Write there atomically, instead of printing. It may be the -p file.",
 )
-@click.option("--denied", is_flag=True, help="Also learn requests that were refused for want of a rule.")
+@click.option("--denied", is_flag=True, help="Also learn requests denied for lack of a rule.")
 @job_filters
 def learn(
     logs: tuple[Path, ...], policy_file: Path | None, output: Path, denied: bool, jobs: JobFilter
 ) -> None:
-    """Print a policy that allows what the logs show, and little else.
+    """Print a policy that allows what the logs show.
 
-    Make the log with `exitgate run --report-only`. With -p, that file is kept, and each `allow: all` in it
-    is narrowed to what was seen. Read the result: the log is the sandbox's work.
+    Make the logs with `run --report-only`. With -p, it extends that policy and narrows each `allow: all`.
+    Read the result: the sandbox chose the requests.
     """
     _refuse_overwriting_inputs(logs, policy_file, output)
     given = load_policy(policy_file)

@@ -35,7 +35,7 @@ within = option(
     "--within",
     type=click.Path(readable=False, path_type=Path),
     metavar="FILE",
-    help="A ceiling: a second policy that judges every request too. The stricter verdict stands.",
+    help="A ceiling: a second policy. The stricter verdict stands.",
 )
 state = option(
     "--state",
@@ -43,25 +43,23 @@ state = option(
     type=click.Path(file_okay=False, path_type=Path),
     default=default_directory,
     metavar="DIR",
-    help="Where the CA and the placeholder key are kept.  [default: ~/.local/state/exitgate]",
+    help="The state directory, which follows XDG_STATE_HOME.  [default: ~/.local/state/exitgate]",
 )
 audit = option(
     "--audit",
     "audit_file",
     type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
     metavar="FILE",
-    help="The audit log.  [default: audit.jsonl in the state directory]",
+    help="The audit log. For `serve`, - is standard output.  [default: audit.jsonl in --state]",
 )
 report_only = option(
     "--report-only",
     is_flag=True,
-    help="Let through, and log, what no rule allows. Deny rules and all other checks still hold.",
+    help="Let through and log what no rule allows. `deny` rules and other checks still hold.",
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
-agent = click.option(
-    "--agent", metavar="NAME", help="Add this coding agent's profile to the policy: a name, or a file's path."
-)
-client = option("--client", metavar="NAME", help="Act as this one of the policy's clients.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+agent = click.option("--agent", metavar="NAME", help="Add a coding agent's profile, by name or path.")
+client = option("--client", metavar="NAME", help="Act as this client of the policy.")
 logs = click.argument(
     "logs", nargs=-1, required=True, metavar="LOG...", type=click.Path(readable=False, path_type=Path)
 )
@@ -72,10 +70,14 @@ def store(command: Callable[..., Any]) -> Callable[..., Any]:
     file = click.Path(readable=False, path_type=Path)
     decorators = [
         option(
-            "--store", metavar="URL", help="The Valkey or Redis server that replicas share, as redis://HOST."
+            "--store",
+            metavar="URL",
+            help="The replicas' Valkey or Redis: `redis[s]://[USER@]HOST[:6379][/DATABASE]`.",
         ),
-        option("--store-password-file", type=file, metavar="FILE", help="The password of --store."),
-        option("--store-ca", type=file, metavar="FILE", help="More certificates to trust for rediss://."),
+        option(
+            "--store-password-file", type=file, metavar="FILE", help="Its password, read for each connection."
+        ),
+        option("--store-ca", type=file, metavar="FILE", help="More CAs to trust for it."),
     ]
     for decorate in reversed(decorators):
         command = decorate(command)

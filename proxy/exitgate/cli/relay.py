@@ -29,12 +29,12 @@ from exitgate.sandbox.resolver import TcpPorts
     type=click.IntRange(1, 65535),
     multiple=True,
     metavar="N",
-    help="Catch clients that ignore the proxy on this port, as on 80 and 443.",
+    help="Capture this port, beside 80 and 443.",
 )
 def relay(gate: Path, ports: tuple[int, ...]) -> None:
-    """Carry the connections of a container with no network to a gate's Unix socket.
+    """Connect a container with no network to a gate.
 
-    It listens on loopback as a proxy, and as a resolver that asks nobody. It holds no secret.
+    It serves a proxy and DNS on loopback, and holds no secret.
     """
     capture = ListenerPlan.plan(ports, stand_ins=LOOPBACK_STAND_INS)
     asyncio.run(_relay(Path(str(gate).removeprefix("unix:")), capture, ports))

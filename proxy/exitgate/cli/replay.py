@@ -19,13 +19,11 @@ from exitgate.review.replay import ReplayReport, judge
 from exitgate.terminal import count
 
 
-@click.command()
+@click.command(epilog="Exits 1 if any would change.")
 @options.logs
 @options.policy()
 @options.within
-@click.option(
-    "--client", metavar="NAME", help="The client to assume for requests that were logged with none."
-)
+@click.option("--client", metavar="NAME", help="The client for requests logged with none.")
 @job_filters
 @options.as_json
 def replay(
@@ -36,10 +34,7 @@ def replay(
     jobs: JobFilter,
     as_json: bool,
 ) -> None:
-    """Judge logged requests under a policy, and group what would change.
-
-    Exits with 0 if no verdict changes, and 1 if some do. Nothing is sent.
-    """
+    """Show which logged verdicts a policy would change."""
     policy = under(load_policy(policy_file, role="team" if within else "alone"), ceiling_loader(within))
     if client is not None and client not in policy.clients:
         raise UserError(f"The policy has no client {quote(client)}{nearest(client, policy.clients) or '.'}")

@@ -33,7 +33,11 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
     return options.option(flag, name, type=kind, multiple=True, metavar="PATH", help=help)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog="Exits with COMMAND's status, or 128+N after signal N; 127 if it is not found, 126 if not "
+    "executable; 125 if the sandbox cannot start or a protected file was replaced.",
+)
 @options.policy(required=False)
 @options.agent
 @options.within
@@ -43,45 +47,45 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
     type=ip_network,
     multiple=True,
     metavar="RANGE",
-    help="Non-public addresses that the --allow hosts may resolve to.",
+    help="Non-public addresses that --allow hosts may resolve to.",
 )
-@options.option("--image", metavar="IMAGE", help="Run COMMAND in a Docker container of this image.")
+@options.option("--image", metavar="IMAGE", help="Use a Docker container of this image.")
 @options.option(
     "--relay-image",
     metavar="IMAGE",
-    help="An image with Python 3.12 or newer, for the relay.  [default: none is needed on Linux]",
+    help="The relay's image, with Python 3.12+.  [default: python:3.12-slim, where one is needed]",
 )
 @options.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Pass a variable in, or set one.")
-@_paths("--ro", "read", "Mount this as well, read-only.")
-@_paths("--rw", "write", "Mount this as well, writable.")
+@_paths("--ro", "read", "Mount this read-only.")
+@_paths("--rw", "write", "Mount this writable.")
 @options.option(
     "--hide",
     type=_PathOrPattern(readable=False, path_type=Path),
     multiple=True,
     metavar="PATH",
-    help="Keep this from the command, although it is inside a mount. It may be a pattern, as in '**/*.pem'.",
+    help="Hide this path or pattern, as in `**/*.pem`.",
 )
-@_paths("--redact", "redact", "Show this file with a placeholder in the place of each secret's value.")
+@_paths("--redact", "redact", "Show this file with placeholders for its secrets.")
 @options.option(
     "--shadow",
     type=click.Path(readable=False),
     multiple=True,
     metavar="PATH",
-    help="Show a writable copy of this, which is dropped at the end. It need not exist.",
+    help="Show a writable copy, dropped at the end.",
 )
-@options.option("--repo", is_flag=True, help="Mount the whole git repository, and not only this directory.")
+@options.option("--repo", is_flag=True, help="Mount the whole git repository.")
 @options.option(
     "--publish",
     type=PublishedPort.parse,
     multiple=True,
     metavar="[HOST_PORT:]PORT",
-    help="Show this port of the sandbox on the host's loopback.",
+    help="Publish this port on the host's loopback.",
 )
 @options.option(
     "--home",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="The command's home, kept between runs.  [default: an empty one]",
+    help="A home, kept between runs.  [default: empty]",
 )
 @options.option(
     "--grace",
@@ -89,7 +93,7 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
     default=GRACE_SECONDS,
     show_default=True,
     metavar="SECONDS",
-    help="How long the command may clean up after SIGTERM, SIGINT or SIGHUP.",
+    help="Time to clean up after SIGTERM, SIGINT or SIGHUP.",
 )
 @options.client
 @job_options
@@ -97,7 +101,7 @@ def _paths(flag: str, name: str, help: str) -> options.Decorator:
     "--max-cost",
     type=parse_cost,
     metavar="DOLLARS",
-    help="Refuse model calls once they have cost this much.",
+    help="Deny model calls once they have cost this much.",
 )
 @options.report_only
 @options.state
@@ -140,9 +144,8 @@ def run(
 ) -> None:
     """Run COMMAND in a sandbox, behind the gate.
 
-    It may change the current directory's files, and reach what -p and --allow permit: with neither, nothing.
-    With --agent, COMMAND is by default the agent's program, and options after -- go to that. The policy is
-    then by default the project's, which the first run makes.
+    It may write to the current directory, and reach only what -p and --allow permit. With --agent, COMMAND
+    defaults to the agent's program, options after -- go to that, and -p defaults to the project's policy.
     """
     spec = RunSpec(
         sandbox=SandboxSpec(

@@ -9,5 +9,5 @@ from exitgate.policy.loader.schema import json_schema
 
 @click.command()
 def schema() -> None:
-    """Print the JSON Schema of a policy file, for editors."""
+    """Print the policy's JSON Schema."""
     click.echo(json.dumps(json_schema(), indent=2))

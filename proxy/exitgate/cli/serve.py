@@ -24,28 +24,33 @@ _FILE = click.Path(readable=False, path_type=Path)
     default="127.0.0.1:8080",
     show_default=True,
     metavar="HOST:PORT|unix:PATH",
-    help="Where to listen.",
+    help="The proxy's address. Port 0 picks one.",
+)
+@options.option("--admin", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")
+@options.option(
+    "--control",
+    metavar="HOST:PORT|unix:PATH",
+    help="Serve the API for jobs and approvals. A socket has mode 600.",
 )
 @options.option(
-    "--admin", metavar="HOST:PORT", help="Also serve /healthz, /readyz and /metrics here. It only reports."
+    "--control-token-file", type=_FILE, metavar="FILE", help="Its bearer token, required: at least 16 bytes."
 )
-@options.option(
-    "--control", metavar="HOST:PORT|unix:PATH", help="Also serve the API for jobs and approvals here."
-)
-@options.option(
-    "--control-token-file", type=_FILE, metavar="FILE", help="The token that callers of --control must send."
-)
-@options.option(
-    "--control-cert", type=_FILE, metavar="FILE", help="Serve --control over TLS, with this chain."
-)
-@options.option("--control-key", type=_FILE, metavar="FILE", help="The private key of --control-cert.")
+@options.option("--control-cert", type=_FILE, metavar="FILE", help="Its PEM chain, for TLS.")
+@options.option("--control-key", type=_FILE, metavar="FILE", help="That chain's unencrypted key.")
 @options.store
 @options.option(
-    "--notify", metavar="URL", help="Announce held requests, exhausted budgets and rejected policies here."
+    "--notify", metavar="URL", help="A webhook for held requests, exhausted budgets and rejected policies."
 )
-@options.option("--notify-secret-file", type=_FILE, metavar="FILE", help="The whsec_ secret that signs them.")
-@options.option("--notify-ca", type=_FILE, metavar="FILE", help="More certificates to trust for --notify.")
-@options.option("--trust-network", is_flag=True, help="Serve whoever can reach an address beyond loopback.")
+@options.option(
+    "--notify-secret-file", type=_FILE, metavar="FILE", help="Its whsec_ signing secret, required."
+)
+@options.option("--notify-ca", type=_FILE, metavar="FILE", help="More CAs to trust for it.")
+@options.option(
+    "--trust-network",
+    is_flag=True,
+    help="Trust whoever can connect: beyond loopback, allow --listen without `clients` and "
+    "--control without TLS.",
+)
 @options.report_only
 @options.state
 @options.audit
@@ -56,7 +61,7 @@ _FILE = click.Path(readable=False, path_type=Path)
     default=25,
     show_default=True,
     metavar="SECONDS",
-    help="How long requests under way may go on after SIGTERM.",
+    help="Time for requests to finish after SIGTERM or SIGINT.",
 )
 @gate_options
 def serve(
@@ -83,10 +88,7 @@ def serve(
     via: UpstreamProxy | None,
     limits: Limits,
 ) -> None:
-    """Run the gate as a proxy, for programs that are isolated by other means.
-
-    With `--audit -` the log goes to standard output.
-    """
+    """Run the gate alone, as a proxy. It isolates nothing."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is a policy to reload.
     settings = ServeOptions(
         listen=listen,

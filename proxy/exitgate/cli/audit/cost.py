@@ -22,16 +22,18 @@ from exitgate.review.text.cost import cost_table
     type=click.Choice(list(GROUPS), case_sensitive=False),
     default="model",
     show_default=True,
-    help="What each row is for. Days are in UTC.",
+    help="The grouping. Days are UTC.",
 )
 @shared.filters
 @options.as_json
 @shared.source
 def cost(source: LogSelection, by: str, wanted: RequestFilter, as_json: bool) -> None:
-    """Add up what the model calls cost, in US dollars.
+    """Add up what model calls cost, in US dollars.
 
-    It counts the requests under `model` rules, at the prices that the gate had then. Each row says how
-    many calls were estimated, had no price, or have no end in the log. The last two add nothing to its cost.
+    It counts `model` rules' requests, at the prices then in force.
+
+    Each row says how many calls were estimated, had no price, or have no end in the log. The last two add
+    nothing to its cost.
     """
     reader = reader_of(source.logs(), wanted)
     order = "day" if by == "day" else f"cost DESC NULLS LAST, {by}"

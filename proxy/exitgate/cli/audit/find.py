@@ -27,17 +27,16 @@ MAX_VALUE = 1 << 20
 _ASSIGNMENT = re.compile(r"\A(export +)?[A-Za-z_]\w* *=")
 
 
-@click.command()
+@click.command(epilog="Exits 1 if there are none.")
 @shared.filters
 @options.as_json
 @shared.source
 def find(source: LogSelection, wanted: RequestFilter, as_json: bool) -> None:
     """List the requests in which `scan` found a key.
 
-    The key is read from standard input, and not echoed. Each line says whether it then left, was redacted
-    or was refused. --state must be the directory of the gate that wrote the log.
+    It reads the key from standard input, and needs the gate's --state.
 
-    Exit status: 0 if it was found, 1 if not, 2 for an error.
+    The key is not echoed. Each line says whether it left, was redacted or was refused.
     """
     if STDIN in source.paths:
         raise click.UsageError("Standard input is for the key, so the log must be a file.")

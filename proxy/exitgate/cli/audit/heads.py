@@ -13,10 +13,11 @@ from exitgate.state import State
 @click.argument("logs", nargs=-1, metavar="[LOG]...")
 @options.state
 def heads(logs: tuple[str, ...], state_dir: Path) -> None:
-    """Print how far each chain has got, signed, for `audit verify --heads`.
+    """Print each chain's signed head, for `audit verify --heads`.
 
-    Run it on the gate's machine, before the log is copied. It covers every log of the state directory, or
-    those named, where - is a gate's standard output.
+    Run it on the gate's machine before copying the log.
+
+    It covers every log of the state directory, or those named, where - is a gate's standard output.
     """
     from exitgate.audit.exports import export_heads
 

@@ -26,7 +26,7 @@ from exitgate.terminal import escape_terminal
     required=True,
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     metavar="FILE",
-    help="Where to write the page. - is standard output.",
+    help="Where to write; - is standard output.",
 )
 @shared.filters
 @click.option(
@@ -35,7 +35,7 @@ from exitgate.terminal import escape_terminal
     default=1000,
     show_default=True,
     metavar="N",
-    help="How many requests to list. The figures count them all.",
+    help="Requests to list, up to 100,000. Totals count all.",
 )
 @shared.top
 @shared.policy
@@ -52,7 +52,7 @@ def report(
     key_files: tuple[Path, ...],
     retired: str | None,
 ) -> None:
-    """Write one HTML page to attach to a ticket. It loads nothing from elsewhere."""
+    """Write a self-contained HTML report."""
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(), wanted)
     if file != output.STDOUT and os.path.realpath(file) in map(os.path.realpath, reader.logs.files()):

@@ -9,5 +9,5 @@ from exitgate.audit.schema import json_schema
 
 @click.command()
 def schema() -> None:
-    """Print the JSON Schema of one line of the audit log."""
+    """Print an audit record's JSON Schema."""
     click.echo(json.dumps(json_schema(), indent=2))

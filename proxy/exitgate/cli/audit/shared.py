@@ -27,27 +27,25 @@ from exitgate.terminal import count, escape_terminal
 
 type ClickCallback = Callable[..., Any]
 
-as_csv = click.option(
-    "--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet."
-)
+as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print spreadsheet-safe CSV.")
 top = click.option(
     "--top",
     type=click.IntRange(1, 10**9),
     default=10,
     show_default=True,
     metavar="N",
-    help="How many rows each list has. Secrets are always listed in full.",
+    help="Rows in each list. Secrets are listed in full.",
 )
 policy = options.policy(required=False)
 
 # Filters have no EXITGATE_* variables: one left in a shell would hide requests from a review.
 _FILTERS = (
-    click.option("--since", metavar="TIME", help="From this time: yesterday, 2h, monday, 24 Dec, 14:30."),
-    click.option("--until", metavar="TIME", help="Up to this time, or to the end of this day."),
-    click.option("--tz", metavar="ZONE", help="The zone of those times.  [default: this machine's]"),
+    click.option("--since", metavar="TIME", help="From this time, as in 2h or monday."),
+    click.option("--until", metavar="TIME", help="Until this time or day, inclusive."),
+    click.option("--tz", metavar="ZONE", help="The zone of those times.  [default: local]"),
     click.option("--client", multiple=True, metavar="NAME", help="From this client."),
     click.option(
-        "--host", multiple=True, type=host_pattern, metavar="HOST", help="To this host; * is any text."
+        "--host", multiple=True, type=host_pattern, metavar="HOST", help="To this host; `*` is any text."
     ),
     click.option("--service", multiple=True, metavar="NAME", help="Decided by this service."),
     click.option("--secret", multiple=True, metavar="NAME", help="Sent with this secret."),
@@ -55,14 +53,14 @@ _FILTERS = (
         "--verdict",
         multiple=True,
         type=click.Choice(VERDICTS, case_sensitive=False),
-        help="With this verdict. deny includes would-deny.",
+        help="deny includes would-deny.",
     ),
     click.option(
         "--reason",
         multiple=True,
         type=click.Choice([reason.value for reason in Reason], case_sensitive=False),
         metavar="REASON",
-        help="Refused for this reason, such as host_not_allowed.",
+        help="Denied or failed for this reason.",
     ),
 )
 
@@ -131,13 +129,13 @@ keys = options.option(
     multiple=True,
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Trust the public keys in this file, as `audit verify --key` does.",
+    help="Trust the public keys in this seal.pub.",
 )
 retired = click.option(
     "--retired",
     type=lambda text: times.parse(text, datetime.now(UTC)).start.isoformat(),
     metavar="TIME",
-    help="Records before this were retired and may be absent, as with `audit verify --since`.",
+    help="As `audit verify --since`.",
 )
 
 

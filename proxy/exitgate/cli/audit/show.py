@@ -22,15 +22,16 @@ from exitgate.review.text.tables import csv_writer
 
 @click.command()
 @shared.filters
-@click.option("-f", "--follow", "live", is_flag=True, help="Go on with new requests, across rotations.")
+@click.option("-f", "--follow", "live", is_flag=True, help="Follow new requests, across rotations.")
 @options.as_json
 @shared.as_csv
 @shared.source
 def show(source: LogSelection, wanted: RequestFilter, live: bool, as_json: bool, as_csv: bool) -> None:
-    """Print each request with its response, one a line.
+    """Print each request with its response.
 
-    With no LOG, it reads the gate's own. A single log brings the files rotated out of it, and - is standard
-    input. Repeat a filter to match any of its values.
+    LOG defaults to --audit, and - is standard input.
+
+    A single log brings its rotated files. Repeat a filter to match any of its values.
     """
     shared.one_format(as_json, as_csv)
     reader = reader_of(source.logs(live=live), wanted)

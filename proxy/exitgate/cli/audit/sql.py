@@ -29,7 +29,8 @@ _ALIGNED_TOGETHER = 10_000
 def sql(query: str, source: LogSelection, jobs: JobFilter, as_json: bool, as_csv: bool) -> None:
     """Run a DuckDB query on the log.
 
-    The table `requests` has each request with its response, `jobs` each job, and `records` every record.
+    Its tables include `requests`, `jobs` and `records`.
+
     SHOW TABLES and DESCRIBE requests tell the rest. Times are in UTC.
 
     \b

@@ -28,11 +28,12 @@ from exitgate.review.text.summary import summary_lines
 def summary(
     source: LogSelection, wanted: RequestFilter, top: int, policy_file: Path | None, as_json: bool
 ) -> None:
-    """Say which secrets went where, and what was denied.
+    """Summarise where secrets went, and what was denied.
 
-    It also lists new hosts, the largest uploads, masked echoes, approvals and policy changes. With -p, the
-    lines that would allow a denied request are made to fit that policy. With --job, it begins with
-    what the job was and how it ended.
+    With -p, suggested rules fit that policy.
+
+    It also lists new hosts, the largest uploads, masked echoes, approvals and policy changes. With --job, it
+    begins with what the job was and how it ended.
     """
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(), wanted)

@@ -20,7 +20,7 @@ from exitgate.review.web.integrity import IntegrityMonitor
     type=click.IntRange(0, 65535),
     default=0,
     metavar="PORT",
-    help="The port on 127.0.0.1.  [default: any free one]",
+    help="The port on 127.0.0.1.  [default: any]",
 )
 @shared.filters
 @shared.policy
@@ -35,9 +35,9 @@ def ui(
     key_files: tuple[Path, ...],
     retired: str | None,
 ) -> None:
-    """Serve a live page on loopback, where waiting requests can be answered.
+    """Serve a live review page on loopback.
 
-    It prints an address with a token. Whoever has that address can read the log and approve requests.
+    Whoever has the printed address can read the log and approve requests.
     """
     from exitgate.review.web.server import LivePage, PageServer
 

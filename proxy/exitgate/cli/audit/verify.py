@@ -29,7 +29,7 @@ def _since(text: str) -> datetime:
     return times.parse(text, datetime.now(UTC)).start
 
 
-@click.command()
+@click.command(epilog="Exits 1 if the log is not intact.")
 @click.argument(
     "logs", nargs=-1, metavar="[LOG]...", type=click.Path(allow_dash=True, readable=False, path_type=Path)
 )
@@ -39,7 +39,7 @@ def _since(text: str) -> datetime:
     multiple=True,
     type=click.Path(readable=False, path_type=Path),
     metavar="FILE",
-    help="Trust the public keys in this file: the seal.pub of a gate's state directory.",
+    help="Trust the public keys in this seal.pub.",
 )
 @click.option(
     "--heads",
@@ -47,22 +47,22 @@ def _since(text: str) -> datetime:
     multiple=True,
     type=click.Path(readable=False, path_type=Path),
     metavar="FILE",
-    help="What `exitgate audit heads` printed on a gate's machine. Give one for each state directory.",
+    help="The output of `audit heads`, for each state directory.",
 )
 @click.option(
     "--heads-since",
     type=_since,
     metavar="TIME",
-    help="Each --heads must be from this time in UTC (1h, today) or later. The log may then go on past it.",
+    help="Require --heads this recent (UTC). The log may then go on past them.",
 )
 @click.option(
     "--since",
     type=_since,
     metavar="TIME",
-    help="Records before this time in UTC (90d, yesterday, 2026-01-31) were retired and may be absent.",
+    help="Records before this (UTC, as in 90d) may be absent.",
 )
 @click.option("--strict", is_flag=True, help="Also exit 1 if anything could not be proved.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+@options.as_json
 @options.state
 @options.audit
 def verify(
@@ -76,10 +76,11 @@ def verify(
     state_dir: Path,
     audit_file: Path | None,
 ) -> None:
-    """Check that no record was edited, removed, reordered or forged. Exits 0 if so, and 1 if not.
+    """Check that no record was edited, removed, reordered or forged.
 
-    Logs may be gzipped and in any order, and - is standard input. A log that is named alone brings its
-    rotated files. With --state or --heads, a cut end and a missing chain are found as well.
+    With --state or --heads, it also finds truncation and missing chains.
+
+    Logs may be gzipped and in any order, and - is standard input. A single log brings its rotated files.
     """
     from exitgate.audit import seals
     from exitgate.audit.verify.check import verify as verify_logs

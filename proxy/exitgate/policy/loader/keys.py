@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Required, TypedDict
 
 Texts = str | list[str]
 
-_Env = Annotated[str, "The name of the gate's environment variable that holds the value."]
-_File = Annotated[str, "The file that holds the value, relative to this one."]
-_Dotenv = Annotated[str, "A .env file, relative to this one. `field` names the variable."]
-_Version = Annotated[Literal[1], "The version of the format."]
-_Command = Annotated[list[str], "A program that prints the value, and its arguments. There is no shell."]
-_Field = Annotated[str, "A variable of `dotenv`, or a string of a JSON object, as in token or auth.token."]
-_SourceCa = Annotated[str, "PEM certificates trusted for this server, in place of the system's roots."]
+_Env = Annotated[str, "The gate's variable that holds the value."]
+_File = Annotated[str, "The file that holds it."]
+_Dotenv = Annotated[str, "The .env file that holds it."]
+_Version = Annotated[Literal[1], "The format's version."]
+_Command = Annotated[list[str], "A program that prints it, with arguments. No shell."]
+_Field = Annotated[str, "The `dotenv` variable, or a JSON field, as in auth.token."]
+_SourceCa = Annotated[str, "PEM certificates, replacing the system's."]
 _SOURCE_KEYS = ("env", "file", "dotenv", "command", "vault", "oauth2", "github_app", "from_job")
 
 
@@ -29,15 +29,15 @@ class LocalKeyModel(SourceModel, total=False):
 
 
 class VaultModel(TypedDict, total=False):
-    url: Required[Annotated[str, "The server, as in https://vault.corp.example:8200."]]
-    mount: Annotated[str, "Where the KV version 2 engine is mounted. By default, secret."]
-    path: Required[Annotated[str, "The secret's path below the mount."]]
-    token: Required[Annotated[LocalKeyModel, "Where the gate reads its Vault token."]]
+    url: Required[Annotated[str, "The server's URL."]]
+    mount: Annotated[str, "The engine's mount. Default: secret."]
+    path: Required[Annotated[str, "The path below the mount."]]
+    token: Required[Annotated[LocalKeyModel, "The Vault token, perhaps with `field`."]]
     namespace: Annotated[str, "The Vault namespace."]
     ca_file: _SourceCa
 
 
-_Vault = Annotated[VaultModel, "A secret in Vault's KV version 2 engine. It needs a `field`."]
+_Vault = Annotated[VaultModel, "A Vault KV version 2 secret. Needs `field`."]
 
 
 class KeyModel(LocalKeyModel, total=False):
@@ -47,22 +47,24 @@ class KeyModel(LocalKeyModel, total=False):
 class OAuth2Model(TypedDict, total=False):
     token_url: Required[Annotated[str, "The token endpoint."]]
     client_id: Required[Annotated[str, "The client's ID."]]
-    client_secret: Required[Annotated[KeyModel, "Where the gate reads the client's secret."]]
-    scopes: Annotated[Texts, "The scopes to ask for."]
-    audience: Annotated[str, "The audience to ask for, where the server wants one."]
-    client_auth: Annotated[Literal["basic", "body"], "How the ID and secret are sent. By default, basic."]
+    client_secret: Required[Annotated[KeyModel, "The client's secret, perhaps with `field`."]]
+    scopes: Annotated[Texts, "Scopes to request."]
+    audience: Annotated[str, "The audience to request."]
+    client_auth: Annotated[Literal["basic", "body"], "How to authenticate. Default: basic."]
     ca_file: _SourceCa
 
 
 class GitHubAppModel(TypedDict, total=False):
-    app_id: Required[Annotated[str, "The app's ID, or its client ID."]]
-    installation_id: Required[Annotated[int, "The number of the app's installation."]]
-    private_key: Required[Annotated[KeyModel, "Where the gate reads the app's PEM key."]]
-    repositories: Required[Annotated[Texts, "The token's repositories, with no owner. ${NAME} is a param."]]
+    app_id: Required[Annotated[str, "The app's ID or client ID."]]
+    installation_id: Required[Annotated[int, "The installation's ID."]]
+    private_key: Required[Annotated[KeyModel, "The app's PEM key, perhaps with `field`."]]
+    repositories: Required[Annotated[Texts, "Names, without the owner. `${NAME}` is a param."]]
     permissions: Required[
-        Annotated[dict[str, Literal["read", "write", "admin"]], "What it may do, as in {contents: read}."]
+        Annotated[dict[str, Literal["read", "write", "admin"]], "As in `{contents: read}`."]
     ]
-    api_url: Annotated[str, "The API of a GitHub Enterprise Server, as in https://git.corp.example/api/v3."]
+    api_url: Annotated[
+        str, "An Enterprise Server's API, as in `https://git.example/api/v3`. Default: github.com's."
+    ]
     ca_file: _SourceCa
 
 
@@ -74,23 +76,32 @@ SecretModel = TypedDict(
         "dotenv": _Dotenv,
         "command": _Command,
         "vault": _Vault,
-        "oauth2": Annotated[OAuth2Model, "A token minted with OAuth 2 client credentials."],
-        "github_app": Annotated[GitHubAppModel, "An installation token minted as a GitHub App."],
-        "from_job": Annotated[bool, "Each job is given a value of its own when it starts."],
+        "oauth2": Annotated[OAuth2Model, "An OAuth 2 client-credentials token."],
+        "github_app": Annotated[GitHubAppModel, "A GitHub App's installation token."],
+        "from_job": Annotated[bool, "Each job supplies its own value."],
         "field": _Field,
-        "or": Annotated[list[LocalKeyModel], "More sources. The first that is there at the start is used."],
-        "optional": Annotated[bool, "If no source is there, leave it out, with the services that need it."],
-        "ttl": Annotated[str, "The longest that a fetched value is used, as in 30s, 5m or 1h."],
+        "or": Annotated[list[LocalKeyModel], "Fallbacks. The first source present at start-up is used."],
+        "optional": Annotated[bool, "If absent, services that need it allow nothing."],
+        "ttl": Annotated[
+            str, "How long a fetched value lasts, 1s to 24h. Default: 5m, or a minted token's life."
+        ],
         "in": Annotated[
             Texts,
-            "Where the placeholder is replaced: header:NAME, query:NAME, path, body:FIELD, message:FIELD.",
+            "Where it is injected: header:NAME, query:NAME, path, body:FIELD, message:FIELD. Default: "
+            "credential headers.",
         ],
-        "prefix": Annotated[str, "How the placeholder starts, for clients that check a token's shape."],
-        "length": Annotated[int, "The placeholder's length, prefix included."],
-        "placeholder": Annotated[str, "A fixed placeholder. Not with `prefix`, `length` or `clients`."],
-        "jwt": Annotated[str, "A JSON object of claims. The placeholder is then a JWT that holds them."],
-        "expires_field": Annotated[str, "The field of the same file in which `capture` keeps the expiry."],
-        "refreshed_field": Annotated[str, "The field of the same file in which `capture` notes the time."],
+        "prefix": Annotated[str, "The placeholder's start, up to 64 characters. Default: `exitgate_`."],
+        "length": Annotated[
+            int, "Its length, up to 1,024, with 16 or more random characters. Default: prefix plus 32."
+        ],
+        "placeholder": Annotated[
+            str, "A fixed placeholder, 8 to 1,024 characters. Not with `prefix`, `length` or `clients`."
+        ],
+        "jwt": Annotated[str, "JSON claims, making the placeholder a JWT."],
+        "expires_field": Annotated[
+            str, "The field where `capture` writes the expiry, in its existing form or milliseconds."
+        ],
+        "refreshed_field": Annotated[str, "The field where `capture` writes the time, in RFC 3339."],
     },
     total=False,
 )
@@ -99,72 +110,75 @@ SecretModel = TypedDict(
 class PresetServiceModel(TypedDict, total=False):
     hosts: Annotated[
         Texts,
-        'a.example, a.example:8443, http://a.example, "*.a.example", "api-*.a.example" or 10.1.0.0/16:8443.',
+        'As in `a.example`, `http://a.example:8080`, `"*.a.example"` or `10.1.0.0/16`. Required '
+        "unless the preset has them.",
     ]
-    allow: Annotated[Texts, "What may pass: `all`, `read` or `[METHOD[,METHOD]] /path`, with * and **."]
-    ask: Annotated[Texts, "Rules for requests that need a person's approval. They win over `allow`."]
-    deny: Annotated[Texts, "Rules for requests that are refused, whatever any service allows."]
-    quiet: Annotated[Texts, "Rules for requests whose denial is expected: summaries only count it."]
-    other_credentials: Annotated[Texts, "Rules for requests that may carry a credential of their own."]
-    encoded_slash: Annotated[Literal["literal"], "The origin keeps %2f inside a segment, as GitLab does."]
+    allow: Annotated[Texts, "Rules: `all`, `read`, `[METHOD[,METHOD]] /path`, or a protocol rule."]
+    ask: Annotated[Texts, "Rules that need approval, overriding `allow`."]
+    deny: Annotated[Texts, "Rules that override every `allow` and `ask`."]
+    quiet: Annotated[Texts, "Rules for expected denials, which summaries only count."]
+    other_credentials: Annotated[Texts, "Rules for requests that may carry non-placeholder credentials."]
+    encoded_slash: Annotated[Literal["literal"], "The origin keeps %2f inside a segment."]
 
 
 class CaptureModel(TypedDict, total=False):
-    access_token: Required[Annotated[str, "The secret that this field of the reply is written back to."]]
-    refresh_token: Required[Annotated[str, "Likewise. It is also the secret that the request must carry."]]
-    id_token: Annotated[str, "Likewise."]
-    other_fields: Annotated[Texts, "More fields that a refresh may have, which do not change the grant."]
-    client_id: Annotated[str, "The only client_id that a refresh may name."]
-    scope: Annotated[str, "Scopes that a refresh may not leave out, with spaces between them."]
-    lock: Annotated[str, "A directory that the login's own program makes beside the file, as its lock."]
+    access_token: Required[Annotated[str, "The secret that receives this reply field."]]
+    refresh_token: Required[Annotated[str, "The secret that the request carries and the reply renews."]]
+    id_token: Annotated[str, "The secret that receives the ID token."]
+    other_fields: Annotated[Texts, "More request fields to permit."]
+    client_id: Annotated[str, "The only client_id permitted."]
+    scope: Annotated[str, "Space-separated scopes that a refresh may not drop."]
+    lock: Annotated[str, "The program's lock directory, beside the file."]
 
 
 class ServiceModel(PresetServiceModel, total=False):
-    preset: Annotated[str, "NAME@VERSION. The service's `hosts` replace the preset's, and its rules add."]
-    secrets: Annotated[Texts, "The secrets that may go on requests that this service allows or asks for."]
-    inject: Annotated[dict[str, str], 'Headers for clients that send none, as in X-Key: "{SECRET}".']
-    capture: Annotated[dict[str, CaptureModel], "By POST /path: a login's refresh, to write back."]
-    private: Annotated[Texts, "Non-public addresses and ranges that the hosts may resolve to."]
-    ca_file: Annotated[str, "PEM certificates trusted for these hosts, beside the system's roots."]
-    connect_to: Annotated[str, "HOST:PORT to dial in place of the host."]
-    tcp: Annotated[bool, "Relay raw tunnels to these HOST:PORT entries, without inspection."]
-    rate: Annotated[str, "The most requests in a period, as in 100/min, 5/s, 1000/hour or 5000/day."]
-    max_upload: Annotated[str, "The largest body of a request, as in 1MB, 512kB, 1MiB or 0."]
-    scan: Annotated[Literal["log", "redact", "deny"], "What to do about a key that is found in a request."]
-    expires: Annotated[str, "The last day on which the service holds, in UTC, as in 2030-12-31; or a time."]
+    preset: Annotated[str, "Ready-made rules, as NAME@VERSION. `hosts` replaces its hosts; rules add."]
+    secrets: Annotated[Texts, "Secrets that its requests may carry."]
+    inject: Annotated[
+        dict[str, str], 'Headers for clients that send no credential, as in `X-Key: "{SECRET}"`.'
+    ]
+    capture: Annotated[dict[str, CaptureModel], "A login's refresh to write back, by `POST /path`."]
+    private: Annotated[Texts, "Non-public ranges that the hosts may resolve to."]
+    ca_file: Annotated[str, "PEM certificates, added to the system's."]
+    connect_to: Annotated[str, "HOST:PORT to dial instead."]
+    tcp: Annotated[bool, "Allow uninspected tunnels to HOST:PORT entries."]
+    rate: Annotated[str, "A request limit, as in 5/s, 100/min or 1000/hour."]
+    max_upload: Annotated[str, "The largest request body, as in 1MB."]
+    scan: Annotated[Literal["log", "redact", "deny"], "What to do with keys found in requests. Default: off."]
+    expires: Annotated[str, "The last day in UTC, as in 2030-12-31, or a time with its zone."]
 
 
 class JobBudgetModel(TypedDict, total=False):
-    requests: Annotated[int, "The most requests that are let through."]
-    upload: Annotated[str, "The most bytes in their bodies together, as in 50MB."]
-    cost: Annotated[str, "The US dollars that calls under `model` rules may cost, as in 5 or 0.25."]
+    requests: Annotated[int, "Requests let through, up to 999999999."]
+    upload: Annotated[str, "Total bytes sent, as in 50MB."]
+    cost: Annotated[str, "US dollars for `model` calls, up to 1000000."]
 
 
 class ClientBudgetModel(JobBudgetModel, total=False):
-    per: Required[Annotated[Literal["hour", "day", "month"], "The period of the calendar, in UTC."]]
+    per: Required[Annotated[Literal["hour", "day", "month"], "The calendar period, in UTC."]]
 
 
 class JobsModel(TypedDict, total=False):
-    params: Annotated[Texts, "What each job is given at its start. Rules name one as ${NAME}."]
-    max_ttl: Annotated[str, "The longest life of a job, as in 30m or 2h. By default, 1h."]
-    budget: Annotated[JobBudgetModel, "For each job, over its life."]
+    params: Annotated[Texts, "Up to 32 names, which rules use as `${NAME}`."]
+    max_ttl: Annotated[str, "A job's longest life, up to 30d. Default: 1h."]
+    budget: Annotated[JobBudgetModel, "Each job's limits."]
 
 
 class ClientModel(TypedDict, total=False):
-    token: Annotated[SourceModel, "Where the gate reads the password of this client's proxy credentials."]
-    jobs: Annotated[JobsModel, "In place of `token`: each run gets a token of its own, for a time."]
-    services: Required[Annotated[Texts, "The services that permit its requests and give it secrets."]]
-    budget: Annotated[ClientBudgetModel, "For all of this client's traffic, in each period."]
+    token: Annotated[SourceModel, "Its proxy password. Required unless it has `jobs`."]
+    jobs: Annotated[JobsModel, "Instead of `token`: short-lived tokens, one a job."]
+    services: Required[Annotated[Texts, "The services it may use."]]
+    budget: Annotated[ClientBudgetModel, "Limits on all its traffic."]
 
 
 class ExpectationModel(TypedDict, total=False):
-    request: Required[Annotated[str, "METHOD URL, or CONNECT HOST:PORT for a raw tunnel."]]
+    request: Required[Annotated[str, "METHOD URL, CONNECT HOST:PORT, or a protocol operation."]]
     expect: Required[Annotated[Literal["allow", "ask", "deny"], "The verdict."]]
-    client: Annotated[str, "The client that makes the request."]
-    params: Annotated[dict[str, str], "Those of the client's job, as in {repo: app}. `job` is its id."]
+    client: Annotated[str, "The sender."]
+    params: Annotated[dict[str, str], "The job's params. `job` is its id, by default 0123456789abcdef."]
     service: Annotated[str, "The deciding service."]
-    secrets: Annotated[Texts, "Exactly the secrets that may go on the request."]
-    quiet: Annotated[bool, "Whether it is a denial that summaries only count."]
+    secrets: Annotated[Texts, "Exactly the secrets permitted."]
+    quiet: Annotated[bool, "Whether the denial is quiet."]
     reason: Annotated[
         Literal[
             "unknown_client",
@@ -176,67 +190,74 @@ class ExpectationModel(TypedDict, total=False):
             "foreign_credential",
             "private_address",
         ],
-        "The reason for a denial.",
+        "The denial's reason.",
     ]
 
 
 class SandboxModel(TypedDict, total=False):
-    env: Annotated[dict[str, str], "Variables to set. One with no value is passed in, if it is set."]
-    ro: Annotated[Texts, "Paths to mount read-only. Relative ones start at the working directory."]
+    env: Annotated[dict[str, str], "Variables to set. One without a value is passed in."]
+    ro: Annotated[Texts, "Paths to mount read-only."]
     rw: Annotated[Texts, "Paths to mount writable."]
-    home: Annotated[str, "A directory to be the command's home, kept between runs."]
-    hide: Annotated[Texts, 'Paths or patterns to keep from the command, as in "**/*.pem".']
-    redact: Annotated[Texts, "Files to show with a placeholder in the place of each secret's value."]
-    shadow: Annotated[Texts, "Paths to show as a writable copy, which is dropped at the end."]
-    repo: Annotated[bool, "Mount the whole git repository, from a subdirectory or a linked worktree."]
-    publish: Annotated[Texts, "Ports to show on the host's loopback, each PORT or HOST_PORT:PORT."]
+    home: Annotated[str, "A home, kept between runs."]
+    hide: Annotated[Texts, "Paths or patterns to hide."]
+    redact: Annotated[Texts, "Files shown with placeholders for their secrets."]
+    shadow: Annotated[Texts, "Paths whose changes are dropped at the end."]
+    repo: Annotated[bool, "Mount the whole git repository."]
+    publish: Annotated[Texts, "Ports for the host's loopback, as [HOST_PORT:]PORT."]
 
 
 class HomeFileModel(TypedDict, total=False):
-    path: Required[Annotated[str, "A JSON, TOML or YAML file in the home. Items with one path are merged."]]
-    keys: Annotated[Texts, "The only keys to take from the host's file, as in model or tui.theme."]
-    set: Annotated[str, "A JSON object to merge in. It may have ${SECRET}, ${workdir} and ${project}."]
-    claims: Annotated[dict[str, Texts], "By the key of a JWT in the host's file: claims for an unsigned one."]
-    when: Annotated[str, "The secret without which this item is left out."]
+    path: Required[Annotated[str, "A JSON, JSONC, TOML or YAML file. Items with one path merge."]]
+    keys: Annotated[Texts, "The only keys taken from your file, as in tui.theme."]
+    set: Annotated[str, "JSON to merge in, with `${SECRET}`, `${workdir}` and `${project}`."]
+    claims: Annotated[dict[str, Texts], "By a JWT's key in your file: claims for an unsigned copy."]
+    when: Annotated[str, "A secret that this item needs."]
 
 
 class AgentModel(TypedDict, total=False):
-    command: Annotated[list[str], "The agent's program, and its arguments."]
-    install: Annotated[str, "What to tell a user who lacks the program."]
-    login: Annotated[str, "What to tell a user who has none of the profile's secrets."]
-    files: Annotated[list[HomeFileModel], "Settings and logins to generate in the sandbox's home."]
-    copy: Annotated[Texts, "Files and directories to copy from the home, such as instructions."]
-    managed: Annotated[Texts, "Absolute paths of an organisation's settings, read-only if they are there."]
-    keep: Annotated[Texts, "Paths in the home to keep for each project. End a directory with /."]
-    shadow: Annotated[Texts, "Paths to shadow in each directory from the working one to the project's top."]
-    read_only: Annotated[Texts, "Directories below a shadow, where work would be lost. They need not exist."]
+    command: Annotated[list[str], "The program and its arguments."]
+    install: Annotated[str, "The hint if it is missing."]
+    login: Annotated[str, "The hint if no secret is found."]
+    files: Annotated[list[HomeFileModel], "Files to generate in the sandbox's home."]
+    copy: Annotated[Texts, "Paths to copy from your home."]
+    managed: Annotated[Texts, "Absolute paths of an organisation's settings, mounted read-only."]
+    keep: Annotated[Texts, "Home paths kept for each project. Directories end in /."]
+    shadow: Annotated[Texts, "Names to shadow in each directory up to the project's top."]
+    read_only: Annotated[Texts, "Directories below a shadow where writes should fail."]
 
 
 class ExtensionModel(TypedDict):
-    allow: Annotated[Texts, "More rules for that service."]
+    allow: Annotated[Texts, "More rules."]
 
 
 class PriceModel(TypedDict, total=False):
-    input: Required[Annotated[str, "For input that is not cached."]]
-    output: Required[Annotated[str, "For output, with reasoning."]]
-    cache_read: Annotated[str, "For input that is read from the cache. By default, `input`."]
-    cache_write: Annotated[str, "For input that is written to the cache. By default, `input`."]
-    cache_write_1h: Annotated[str, "For input that is cached for an hour. By default, `cache_write`."]
+    input: Required[Annotated[str, "Uncached input."]]
+    output: Required[Annotated[str, "Output, including reasoning."]]
+    cache_read: Annotated[str, "Cache reads. Default: `input`."]
+    cache_write: Annotated[str, "Cache writes. Default: `input`."]
+    cache_write_1h: Annotated[str, "One-hour cache writes. Default: `cache_write`."]
 
 
 class PolicyModel(TypedDict, total=False):
     version: Required[_Version]
-    include: Annotated[Texts, "More policy files, relative to this one."]
-    secrets: Annotated[dict[str, SecretModel], "By the name of the variable that holds the placeholder."]
-    services: Annotated[dict[str, ServiceModel], "What may be reached, by name. All else is denied."]
-    clients: Annotated[dict[str, ClientModel], "Who may use a shared gate, by proxy user name."]
-    prices: Annotated[dict[str, PriceModel], "US dollars a million tokens, by model, over the built-in ones."]
-    patterns: Annotated[dict[str, str], "By name: regular expressions that `scan` also looks for."]
-    not_secrets: Annotated[Texts, "The fingerprints of false finds, which `scan` then lets pass."]
-    sandbox: Annotated[SandboxModel, "What `exitgate run` mounts and passes in. Its flags add to this."]
-    agent: Annotated[AgentModel, "In a profile for --agent: the program, and what its home needs."]
-    extend: Annotated[dict[str, ExtensionModel], "For services of a profile, by name, where it is in use."]
-    tests: Annotated[list[ExpectationModel], "Requests and their verdicts, which `exitgate check` runs."]
+    include: Annotated[Texts, "More policy files."]
+    secrets: Annotated[
+        dict[str, SecretModel],
+        "By the sandbox's variable name. Each has exactly one source, such as `env` or `vault`.",
+    ]
+    services: Annotated[dict[str, ServiceModel], "What may be reached. All else is denied."]
+    clients: Annotated[dict[str, ClientModel], "Who may use the gate, by proxy user name."]
+    prices: Annotated[
+        dict[str, PriceModel], "US dollars a million tokens, by model, overriding built-in prices."
+    ]
+    patterns: Annotated[dict[str, str], "Up to 100 named regexes for `scan`, each up to 1,000 characters."]
+    not_secrets: Annotated[Texts, "Fingerprints of false positives, which `scan` ignores."]
+    sandbox: Annotated[
+        SandboxModel, "For `exitgate run`, whose flags add to it. Paths start at the working directory."
+    ]
+    agent: Annotated[AgentModel, "In a profile: the program and its home."]
+    extend: Annotated[dict[str, ExtensionModel], "Additions to a profile's services."]
+    tests: Annotated[list[ExpectationModel], "Expected verdicts, run by `exitgate check`."]
 
 
 class HostOverrideModel(TypedDict, total=False):
