@@ -10,7 +10,7 @@ SLOW_TESTS := tests/integration $(SLOW_SANDBOX:%=tests/sandbox/test_%.py) tests/
 	tests/docs/test_commands.py tests/docs/test_python.py tests/review/test_page.py tests/traffic/test_memory.py \
 	tests/traffic/test_soak.py tests/test_demo.py tests/jobs tests/control tests/notify
 
-.PHONY: install demo test test-integration test-agents test-containers stress fuzz bench lint format pin clean
+.PHONY: install demo test test-integration test-agents test-containers stress fuzz bench docs lint format pin clean
 
 install: $(INSTALLED)
 
@@ -55,6 +55,9 @@ fuzz: install
 bench: install
 	@scripts/need bwrap curl git ip
 	$(BIN)/python -m bench
+
+docs: install
+	$(BIN)/python scripts/reference.py
 
 lint: install
 	$(BIN)/ruff check .
