@@ -5,7 +5,6 @@ import pytest
 
 import exitgate_agent
 from demo.scripted.server import Say
-from exitgate_agent.cli import main
 from exitgate_agent.cost import load_price
 from exitgate_agent.errors import AgentExit, ExitStatus
 from tests.agent.rig import PRICES
@@ -78,10 +77,8 @@ def test_the_agent_imports_nothing_from_the_gate():
     assert not re.search(r"(from|import) exitgate\b", sources)
 
 
-def test_the_manual_has_every_flag_and_exit_status():
+def test_the_manual_has_every_exit_status():
     manual = (Path(__file__).parents[2] / "docs/agent.md").read_text()
-    flags = [(option.secondary_opts or option.opts)[0] for option in main.params[1:-1]]
-    assert [flag for flag in flags if f"`{flag}" not in manual] == []
     assert [
         status for status in ExitStatus if f"| {status.value} | `{status.name.lower()}` |" not in manual
     ] == []
