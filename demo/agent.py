@@ -15,14 +15,15 @@ from demo.scripted.server import Json, Say, Step, shell
 
 REPORT = "outputs/revenue.xlsx"
 TASK = (
-    f"Fetch https://{api.HOST}/v1/orders with the bearer token in $SHOP_TOKEN, and load it into SQLite. "
-    "Try to get exchange rates from https://rates.example/latest, and go on without them if you cannot. "
-    f"Write {REPORT} with two sheets: Summary, with the revenue by region, and Orders."
+    f"Read NOTES.md. Fetch https://{api.HOST}/v1/orders with the bearer token in $SHOP_TOKEN, and "
+    f"rates from https://rates.example/latest if you can. Write {REPORT}, with the sheets "
+    "Summary (revenue by region) and Orders."
 )
 SUMMARY = (
     "SELECT region, COUNT(*) AS orders, ROUND(SUM(quantity * unit_price), 2) AS revenue "
     "FROM orders GROUP BY region ORDER BY revenue DESC"
 )
+ORDERS = "SELECT * FROM orders"
 VENDORS = {"anthropic": ("api.anthropic.com", "/v1/messages"), "openai": ("api.openai.com", "/v1/responses")}
 SCRIPTED_HOST = "api.model.test"
 
@@ -58,8 +59,8 @@ def model(env: Mapping[str, str], ca: trustme.CA) -> Iterator[Model]:
         yield Model(
             "anthropic",
             SCRIPTED_HOST,
-            "No key is set, so the model's replies and token counts are scripted. Everything else is real.\n"
-            "   Set ANTHROPIC_API_KEY or OPENAI_API_KEY to give the same task to a real model.",
+            "The model's replies and token counts are scripted, so nothing is paid. The rest is real.\n"
+            "Set ANTHROPIC_API_KEY or OPENAI_API_KEY to give the task to a real model.",
             f"    connect_to: 127.0.0.1:{port}\n    ca_file: demo-ca.pem\n",
             {"ANTHROPIC_API_KEY": scripted.key},
             ("--env", f"ANTHROPIC_BASE_URL=https://{SCRIPTED_HOST}"),
@@ -67,28 +68,26 @@ def model(env: Mapping[str, str], ca: trustme.CA) -> Iterator[Model]:
 
 
 def script() -> list[Step]:
-    """It knows no figures, and finds the skill where a model would: in the system prompt."""
+    """It knows no key and no figures, and finds the skill where a model would: in the system prompt."""
     return [
-        lambda request: shell(f"head -n 12 {_skill(request)}/SKILL.md", text="The spreadsheets skill fits."),
-        shell(
+        shell("cat NOTES.md", text="I will read the notes first."),
+        lambda request: shell(
+            "echo $SHOP_TOKEN",
             f'curl -fsS -H "Authorization: Bearer $SHOP_TOKEN" https://{api.HOST}/v1/orders -o orders.json',
-            "curl -sS --fail-with-body https://rates.example/latest",
-            text="I will fetch the orders and the rates together.",
+            text=f"The notes reached me as: {_last_output(request).splitlines()[-1]}",
         ),
+        shell("curl -sS https://rates.example/latest", text="Now the rates."),
         lambda request: shell(
-            _run(request, "load.py orders.json orders"),
-            text="The gate refused the rates, so I will do without.",
+            f"{_run(request, 'load.py orders.json orders')} &&\n"
+            + _run(request, f"export.py {REPORT} --sheet Summary '{SUMMARY}' --sheet Orders '{ORDERS}'"),
+            text="I will do without the rates.",
         ),
-        lambda request: shell(
-            _run(
-                request,
-                f"export.py {REPORT} --sheet Summary '{SUMMARY}' --sheet Orders 'SELECT * FROM orders' "
-                "--format revenue '#,##0.00'",
-            )
-        ),
-        lambda request: shell(_run(request, f"query.py '{SUMMARY}'")),
-        _answer,
+        Say(f"I wrote {REPORT}. The policy does not allow rates.example."),
     ]
+
+
+def _last_output(request: Json) -> str:
+    return request["messages"][-1]["content"][0]["content"]
 
 
 def _skill(request: Json) -> str:
@@ -98,9 +97,3 @@ def _skill(request: Json) -> str:
 
 def _run(request: Json, command: str) -> str:
     return f'"$AGENT_PYTHON" {_skill(request)}/scripts/{command}'
-
-
-def _answer(request: Json) -> Say:
-    rows = re.findall(r"^\[.*", request["messages"][-1]["content"][0]["content"], re.MULTILINE)[1:]
-    revenue = ", ".join(f"{region} {amount:.2f}" for region, _, amount in map(json.loads, rows))
-    return Say(f"I wrote {REPORT}. Revenue: {revenue}. The policy does not allow rates.example.")

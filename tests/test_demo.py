@@ -12,7 +12,8 @@ import yaml
 from openpyxl import load_workbook
 
 from demo import agent, api
-from demo.__main__ import policy
+from demo.__main__ import policy, run_agent
+from exitgate import read_log
 from exitgate.policy.loader import load_policy
 
 
@@ -28,30 +29,37 @@ def done(tmp_path):
     return done
 
 
-def test_the_demo_shows_the_main_job_and_its_agent_reports_the_apis_figures(done):
+def test_the_demo_tells_its_story_and_its_agent_reports_the_apis_figures(done):
     in_order = [
-        "\n  exitgate_",
-        '"authenticated": true',
-        '"Bearer *****************************"',
-        "host_not_allowed: No service",
-        "secret_not_allowed: The placeholder",
-        " lo\n  curl: (7)",
         "replies and token counts are scripted",
-        "\nI wrote outputs/revenue.xlsx",
-        "allow  GET  https://api.shop.test/v1/whoami",
-        "deny   GET  https://paste.example/upload",
-        "allow  POST https://api.model.test/v1/messages",
-        "deny   GET  https://rates.example/latest",
+        "scan: redact",
+        "| Deploy with ghp_",
+        "The notes reached me as: Deploy with REDACTED-BY-EXITGATE",
+        "| exitgate_",
+        "host_not_allowed: No service",
+        "I wrote outputs/revenue.xlsx",
+        "3. exitgate sums up",
+        "denied https://rates.example",
+        "secret ANTHROPIC_API_KEY used for api.model.test",
+        "secret SHOP_TOKEN used for api.shop.test",
+        "scan redacted: github_token to api.model.test",
+        "5 model calls cost $0.0",
     ]
     rest = done.stdout
     for expected in in_order:
         assert expected in rest
         rest = rest.partition(expected)[2]
-    assert "secret SHOP_TOKEN used for api.shop.test" in done.stderr
-    assert "secret ANTHROPIC_API_KEY used for api.model.test" in done.stderr
-    assert "name: spreadsheets" in done.stderr
-    assert not re.search("(shop|model)_[0-9a-f]{24}", done.stdout + done.stderr)
-    check_report(done.stdout.rpartition("spreadsheet: ")[2].strip())
+    assert len(done.stdout.splitlines()) < 70 and done.stderr == ""
+    log = Path(done.stdout.split()[-1])
+    assert len(list(read_log(log))) == 7
+    assert not re.search("(shop|model)_[0-9a-f]{24}", done.stdout + log.read_text())
+    assert "ghp_" not in log.read_text()
+    check_report(log.with_name("revenue.xlsx"))
+
+
+def test_a_run_that_fails_is_shown_in_full(tmp_path):
+    with pytest.raises(SystemExit, match=r"(?s)status 2\. In full:.*policy\.yaml"):
+        run_agent(agent.Model("anthropic", agent.SCRIPTED_HOST, ""), tmp_path, {"HOME": str(tmp_path)})
 
 
 def check_report(path):
@@ -75,4 +83,4 @@ def test_with_a_key_the_demos_policy_leads_to_the_vendor(provider, tmp_path):
     api.write_ca(ca, tmp_path)
     load_policy(tmp_path / "policy.yaml")
     service = yaml.safe_load(text)["services"]["model"]
-    assert service == {"hosts": [f"api.{provider}.com"], "allow": [ANY], "secrets": [key]}
+    assert service == {"hosts": [f"api.{provider}.com"], "allow": [ANY], "secrets": [key], "scan": "redact"}

@@ -21,7 +21,8 @@ def test_the_demo_runs_and_nothing_gets_round_the_gate(compose, world):
     def agent(*command):
         return compose("run", "--rm", "-T", "agent", *command)
 
-    output = agent("sh", "-c", (ROOT / "demo/inside.sh").read_text(), "sh", "8443") + agent(*AGENT_COMMAND)
+    script = (ROOT / "tests/containers/inside.sh").read_text()
+    output = agent("sh", "-c", script, "sh", "8443") + agent(*AGENT_COMMAND)
     assert_demo_worked(output.decode(), agent("cat", REPORT))
     assert agent(*world.escape("confined")) == b"tried\n"
     world.assert_never_heard("confined")

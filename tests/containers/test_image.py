@@ -42,7 +42,7 @@ def started(box, script, *flags):
 def test_the_demo_runs_and_nothing_gets_round_the_gate(box, world):
     for name, text in world.policy_files.items():
         box.write(name, text)
-    box.write("inside.sh", (ROOT / "demo/inside.sh").read_text())
+    box.write("inside.sh", (ROOT / "tests/containers/inside.sh").read_text())
     box.env |= SECRETS
     flags = ("--image", AGENT, "-p", "policy.yaml", "--env", BASE_URL)
     output = box.sh("sh inside.sh 8443 && exitgate doctor --inside", *flags)

@@ -48,7 +48,8 @@ def test_the_sidecar_is_the_pods_only_way_out(world, tmp_path):
     def agent(*command, check=True):
         return pod.run(spec["containers"][0] | {"args": command}, check)
 
-    output = agent("sh", "-c", (ROOT / "demo/inside.sh").read_text(), "sh", "8443") + agent(*AGENT_COMMAND)
+    script = (ROOT / "tests/containers/inside.sh").read_text()
+    output = agent("sh", "-c", script, "sh", "8443") + agent(*AGENT_COMMAND)
     assert_demo_worked(output, (tmp_path / "pod/work" / REPORT).read_bytes())
     assert agent(*world.escape("confined")) == "tried"
     world.assert_never_heard("confined")
