@@ -1,5 +1,9 @@
 BIN := .venv/bin
+INSTALL := $(BIN)/python scripts/install.py
 INSTALLED := .venv/.installed
+DEMO_INSTALLED := .venv/.installed-demo
+# pytest cannot start with its standard input closed.
+PYTEST := </dev/null $(BIN)/pytest
 FUZZ_SECONDS := 180
 AGENTS := claude codex gemini opencode aider
 TEST_TOOLS := bwrap curl wget git tmux node npm
@@ -14,26 +18,34 @@ SLOW_TESTS := tests/integration $(SLOW_SANDBOX:%=tests/sandbox/test_%.py) tests/
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	@test -x $(BIN)/pip || { python=$$(scripts/find-python) && echo "Making .venv with $$python" && "$$python" -m venv .venv; }
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+$(BIN)/pip:
+	@python=$$(scripts/find-python) && echo "Making .venv with $$python" && "$$python" -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --compile --editable '.[dev]'
 	@$(BIN)/python -m compileall -q proxy agent
+	@touch $@ $(DEMO_INSTALLED)
+
+# The demo imports a small part of what is installed, and Python compiles that part on the way.
+$(DEMO_INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing exitgate into .venv"
+	@$(INSTALL) --no-compile --editable '.[anthropic]' trustme
 	@touch $@
 
-demo: install
+demo: $(DEMO_INSTALLED)
 	@scripts/need bwrap curl
-	@$(BIN)/python -m demo
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/python -m demo
 
 test: install
 	@scripts/need $(TEST_TOOLS)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(SLOW_TESTS:%=--ignore %) \
+	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist worksteal $(SLOW_TESTS:%=--ignore %) \
 		--ignore tests/agents --ignore tests/containers --ignore tests/traffic/test_neighbours.py
 
 test-integration: install
 	@scripts/need $(TEST_TOOLS) javac chromium chromedriver firefox-esr mvn bundle composer
 	@scripts/need vault psql postgres redis-cli redis-server nginx ssh sshd
 	@scripts/need js-tools git-lfs go
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(SLOW_TESTS)
+	$(PYTEST) --numprocesses 2 --dist worksteal $(SLOW_TESTS)
 
 test-agents: install
 	@scripts/need bwrap curl git ip node npm tmux
@@ -45,11 +57,11 @@ test-containers: install
 
 stress: install
 	@scripts/need curl
-	$(BIN)/pytest --full-size --capture no --timeout 1800 tests/traffic/test_neighbours.py \
+	$(PYTEST) --full-size --capture no --timeout 1800 tests/traffic/test_neighbours.py \
 		tests/traffic/test_memory.py tests/traffic/test_soak.py
 
 fuzz: install
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt atheris
+	$(INSTALL) --compile atheris
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS)
 
 bench: install
