@@ -27,8 +27,8 @@ class AgentExit(BaseException):
 
 def missing_extra(package: str | None, extra: str) -> AgentExit:
     return AgentExit(
-        f"The package {package} is not installed. In exitgate's source directory, and outside the sandbox, "
-        f"run: pip install '.[{extra}]'"
+        f"The package {package} is not installed. Outside the sandbox, install exitgate again, adding "
+        f"the extra {extra}. In a clone: uv tool install '.[{extra}]'"
     )
 
 

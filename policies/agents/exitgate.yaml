@@ -3,7 +3,7 @@ version: 1
 
 agent:
   command: [exitgate-agent]
-  install: "Install exitgate with its extra: pip install '.[anthropic]'"
+  install: "Install exitgate again, adding the extra anthropic. In a clone: uv tool install '.[anthropic]'"
   login: Set ANTHROPIC_API_KEY, or set OPENAI_API_KEY and add `-- --provider openai`.
 
 secrets:

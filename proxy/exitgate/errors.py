@@ -12,3 +12,8 @@ class UserError(Exception):
 
 class StartError(UserError):
     """Usage and policy are sound, but something they need is not there: a secret, a port, the sandbox."""
+
+
+def how_to_add_extra(extra: str) -> str:
+    """By path, since a package of this name in a public index is not ours."""
+    return f"Install exitgate again, adding the extra {extra}. In a clone: uv tool install '.[{extra}]'"

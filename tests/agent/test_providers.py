@@ -169,7 +169,7 @@ def test_a_missing_sdk_gives_the_install_line(rig, monkeypatch):
     monkeypatch.delitem(sys.modules, f"exitgate_agent.providers.{rig.provider}", raising=False)
     monkeypatch.setitem(sys.modules, rig.provider, None)
     done = rig.run("go")
-    assert done.exit_code == ExitStatus.USAGE and f"pip install '.[{rig.provider}]'" in done.stderr
+    assert done.exit_code == ExitStatus.USAGE and f"tool install '.[{rig.provider}]'" in done.stderr
 
 
 def test_a_denial_by_the_gate_is_a_sentence_with_the_policys_lines(rig, gate, monkeypatch):

@@ -170,7 +170,7 @@ def test_only_the_commands_that_start_a_gate_run_a_source(write, values, tmp_pat
 )
 def test_a_missing_extra_gives_the_command_to_install_it(values, monkeypatch, module, extra, secrets):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(StartError, match=rf"pip install 'exitgate\[{extra}\]'"):
+    with pytest.raises(StartError, match=rf"tool install '\.\[{extra}\]'"):
         values(**secrets)
 
 

@@ -14,6 +14,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from exitgate.errors import how_to_add_extra
 from exitgate.policy.secrets import (
     CommandSource,
     DotenvSource,
@@ -99,7 +100,7 @@ def describe(source: SecretSource) -> str:
 
 def need_extra(module: str, extra: str) -> None:
     if find_spec(module) is None:
-        raise SourceError(f"needs {module}, which is not installed. Run: pip install 'exitgate[{extra}]'")
+        raise SourceError(f"needs {module}, which is not installed. {how_to_add_extra(extra)}")
 
 
 def content(source: EnvSource | FileSource) -> bytes:

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from exitgate.errors import StartError
+from exitgate.errors import StartError, how_to_add_extra
 from exitgate.jobs.store import Store
 from exitgate.network.store_address import StoreAddress
 from exitgate.state import State
@@ -23,7 +23,7 @@ def open_store(state: State, shared: StoreAddress | None) -> Store:
 
 def open_shared_store(address: StoreAddress) -> "RedisStore":
     if find_spec("redis") is None:
-        raise StartError("--store needs redis-py, which is not installed. Run: pip install 'exitgate[redis]'")
+        raise StartError(f"--store needs redis-py, which is not installed. {how_to_add_extra('redis')}")
     from exitgate.jobs.store.redis import RedisStore
 
     return RedisStore(address)
