@@ -376,6 +376,7 @@ def _child_main(inherited_channel: int, warnings: int) -> NoReturn:
     sys.stderr = os.fdopen(warnings, "w", buffering=1, errors="backslashreplace")
     # The launcher looks for exitgate's commands beside argv[0], and "-c" would mean the working directory.
     sys.argv = [sys.executable]
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it came ignored, every child's status would read 0.
     channel = socket.socket(fileno=_copy(inherited_channel))  # `select` takes only low numbers.
     os.close(inherited_channel)
     with suppress(KeyboardInterrupt, EOFError, ConnectionError, pickle.UnpicklingError):

@@ -1,5 +1,6 @@
 """The `exitgate` command."""
 
+import signal
 import sys
 from io import TextIOWrapper
 from typing import Any
@@ -36,6 +37,8 @@ _PRINT_HOSTILE_TEXT = ("allow", "learn", "replay", "jobs", "approvals", "audit")
 
 class Commands(LazyGroup):
     def main(self, *arguments: Any, **settings: Any) -> Any:
+        if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:  # Then every child's status would read 0.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         streams.open_closed_streams()
         streams.ignore_stderr_failures()
         try:
