@@ -1,4 +1,5 @@
 import itertools
+import signal
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -18,6 +19,18 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--full-size", action="store_true", help="move gibibytes, and soak at length")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_signal_is_ignored():
+    """A script's background job ignores SIGINT and SIGQUIT, and nohup SIGHUP. What a test starts would too.
+
+    A handler is not inherited, and one that does nothing still lets this process outlive its terminal.
+    """
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

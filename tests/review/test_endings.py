@@ -15,15 +15,13 @@ from tests.support.gate import EXITGATE, eventually
 ENDLESS = (
     "SELECT count(*) FROM records a, records b, records c, records d WHERE hash(a.id, b.id, c.id, d.id) = 1"
 )
-HEEDING = ["env", "--default-signal"]
-"""A test run in the background would pass on an ignored SIGINT."""
 
 
 @contextmanager
 def reviewing(tmp_path, *arguments, under=()):
     """It is reading its input, and has made its copy."""
     with subprocess.Popen(
-        [*HEEDING, *under, EXITGATE, "audit", *arguments],
+        [*under, EXITGATE, "audit", *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -75,7 +73,7 @@ def test_a_signal_stops_a_page_that_is_starting_and_leaves_no_copy(tmp_path, end
     (log := tmp_path / "log").write_text(text(denied()) * 20_000)
     (scratch := tmp_path / "scratch").mkdir()
     with subprocess.Popen(
-        [*HEEDING, EXITGATE, "audit", "ui", log],
+        [EXITGATE, "audit", "ui", log],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         env=os.environ | {"TMPDIR": str(scratch)},

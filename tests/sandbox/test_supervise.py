@@ -23,6 +23,14 @@ def test_the_exit_status_is_the_commands(box, command, status, said):
     assert (result.returncode, said in result.stderr) == (status, True)
 
 
+@pytest.mark.parametrize("start", ["command", "python"])
+def test_the_exit_status_is_the_commands_if_the_caller_ignores_sigchld(box, start):
+    program = "import exitgate; exit(exitgate.run(['sh', '-c', 'exit 3'], policy={'version': 1}).returncode)"
+    argv = box.argv("sh", "-c", "exit 3") if start == "command" else [sys.executable, "-c", program]
+    done = subprocess.run(["env", "--ignore-signal=CHLD", *argv], cwd=box.work, env=box.env)
+    assert done.returncode == 3
+
+
 def test_pipes_carry_every_byte_and_the_two_outputs_stay_apart(box):
     data = random.Random(0).randbytes(1 << 20)
     result = box.run("sh", "-c", r"cat; printf 'a\r\n\377' >&2; yes | head -0", input=data, text=False)
@@ -37,11 +45,26 @@ def test_a_closed_standard_stream_is_not_replaced_by_one_of_the_gates_files(box)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_lets_the_command_clean_up(box, number):
     script = f"trap 'sleep 0.1; echo cleaned; exit 7' {number}; sh -c 'echo up; exec sleep 60'"
-    ignoring_nothing = lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)  # noqa: E731
-    process = box.start("sh", "-c", script, process_group=0, preexec_fn=ignoring_nothing)
+    process = box.start("sh", "-c", script, process_group=0)
     assert process.stdout.readline() == "up\n"
     os.killpg(process.pid, number)
     assert (process.communicate()[0], process.returncode) == ("cleaned\n", 7)
+
+
+def test_under_nohup_in_the_background_a_run_outlives_a_hangup_and_still_heeds_sigint(box):
+    def as_nohup_in_a_script():
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_IGN)
+        os.close(0)
+
+    script = "trap 'exit 7' INT; echo up; sleep 60"
+    process = box.start("sh", "-c", script, start_new_session=True, preexec_fn=as_nohup_in_a_script)
+    assert process.stdout.readline() == "up\n"
+    os.killpg(process.pid, signal.SIGHUP)
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.2)
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(20) == 7
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 137), (signal.SIGKILL, -9)])
