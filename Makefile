@@ -16,14 +16,15 @@ SLOW_TESTS := tests/integration $(SLOW_SANDBOX:%=tests/sandbox/test_%.py) tests/
 
 .PHONY: install demo test test-integration test-agents test-containers stress fuzz bench lint format pin clean
 
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile every edited file again.
 install: $(INSTALLED)
+	@$(BIN)/python -m compileall -q proxy agent
 
 $(BIN)/pip:
 	@python=$$(scripts/find-python) && echo "Making .venv with $$python" && "$$python" -m venv .venv
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --compile --editable '.[dev]'
-	@$(BIN)/python -m compileall -q proxy agent
 	@touch $@ $(DEMO_INSTALLED)
 
 # The demo imports a small part of what is installed, and Python compiles that part on the way.

@@ -1,4 +1,6 @@
+import gc
 import itertools
+import os
 import signal
 from contextlib import ExitStack, closing
 from functools import partial
@@ -7,6 +9,7 @@ import pytest
 import trustme
 from hypothesis import settings
 
+from exitgate import collector
 from exitgate.network import system
 from tests.support.gate import InProcessGate, ServedGate, write_policy
 from tests.support.http2 import Http2Origin
@@ -19,6 +22,20 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--full-size", action="store_true", help="move gibibytes, and soak at length")
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since the tests wait for about a quarter of their time."""
+    return (os.cpu_count() or 1) + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the tests last for the whole run, so the cycle collector need not go over them."""
+    with collector.paused():
+        collected = yield
+        gc.freeze()
+    return collected
 
 
 @pytest.fixture(scope="session", autouse=True)
