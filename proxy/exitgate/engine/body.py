@@ -232,6 +232,11 @@ class RequestBody:
             self._spool.close()
 
 
+def fits(declared: int | None, size: int, *, whole: bool) -> bool:
+    """HTTP/2 can send more or less than it declares, and HTTP/1 would misplace the next message."""
+    return declared is None or size == declared or (size < declared and not whole)
+
+
 def pieces(part: Part) -> Iterable[Part]:
     """A body that was read whole goes on like any other, or each layer below would hold a copy of it."""
     if not isinstance(part, bytes):

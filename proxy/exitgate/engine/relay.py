@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from exitgate import faults
-from exitgate.engine.body import RequestBody, pieces
+from exitgate.engine.body import RequestBody, fits, pieces
+from exitgate.engine.download import Download, check_length
 from exitgate.engine.mitm.codec import StreamBroken
 from exitgate.engine.outbound import SAFE_METHODS, choose_protocol, has_body, outbound
 from exitgate.engine.shares import ClientShare
@@ -238,7 +239,7 @@ class Relay:
 
     def _check_upload(self, size: int, *, whole: bool) -> None:
         assert self._flow.request
-        if not _fits(declared_length(self._flow.request.headers.fields), size, whole=whole):
+        if not fits(declared_length(self._flow.request.headers.fields), size, whole=whole):
             raise Refusal(Reason.BAD_REQUEST, "The body's length is not what its Content-Length says.")
 
     async def _final_head(self, request: Request, origin: Stream, forward: Forward) -> Response:
@@ -264,22 +265,10 @@ class Relay:
         ):  # Some clients take a 304's length for a promise of data.
             await origin.peek(1)
         if origin.only_end_left:
-            _check_download(expected, 0, whole=True)
+            check_length(expected, 0, whole=True)
         flow.replied = True
         client_stream.send_head(response, end=origin.only_end_left)
-        with self._share.reservation() as memory:
-            while isinstance(part := await origin.receive(), bytes):
-                flow.bytes_received += len(part)
-                _check_download(expected, flow.bytes_received, whole=False)
-                if response_filter.memory:
-                    await memory.reserve(response_filter.memory)
-                for index, piece in enumerate(response_filter.data(part)):
-                    if index:  # One chunk can inflate a thousandfold.
-                        await self._share.pause()
-                    client_stream.send(piece)
-                    await client_stream.drain()
-            _check_download(expected, flow.bytes_received, whole=True)
-            client_stream.send(response_filter.end())
+        part = await Download(flow, self._share, origin, client_stream, response_filter, expected).run()
         await client_stream.drain()
         if isinstance(part, Headers) and (request.is_http2 or not forward.final_replies_only):
             _check_fields(part.fields)
@@ -331,13 +320,3 @@ def _filtered_head(response: Response, response_filter: ResponseFilter) -> Respo
 def _check_fields(fields: Fields) -> None:
     if not well_formed(fields):
         raise StreamBroken("its reply had a malformed header")
-
-
-def _check_download(expected: int | None, size: int, *, whole: bool) -> None:
-    if not _fits(expected, size, whole=whole):
-        raise StreamBroken("its body's length was not what it said")
-
-
-def _fits(declared: int | None, size: int, *, whole: bool) -> bool:
-    """HTTP/2 can send more or less than it declares, and HTTP/1 would misplace the next message."""
-    return declared is None or size == declared or (size < declared and not whole)

@@ -89,6 +89,8 @@ class Masker:
 
     def held(self, data: bytes) -> int:
         """The length of the final run of printable bytes, up to the bound."""
+        if not data or not _CONTROLS_TO_ZERO[data[-1]]:  # As after every line, and so every event.
+            return 0
         bound = self._hold()
         run = _printable_run(data, min(bound, _USUAL_LINE))
         return run if run < _USUAL_LINE else _printable_run(data, bound)
@@ -108,7 +110,8 @@ class MaskStream:
 
     def feed(self, chunk: bytes) -> bytes:
         self._tail += chunk
-        self._places = _merge(self._places + self._masker.spans(self._tail))
+        if spans := self._masker.spans(self._tail):
+            self._places = _merge(self._places + spans)
         return self._release(len(self._tail) - self._masker.held(self._tail))
 
     def flush(self) -> bytes:
@@ -118,9 +121,11 @@ class MaskStream:
     def _release(self, length: int) -> bytes:
         released, self._tail = self._tail[:length], self._tail[length:]
         places = self._places
+        if not places:
+            return released
         self._places = [(max(0, start - length), end - length) for start, end in places if end > length]
         self._released_places += len(places) - len(self._places)
-        return _overwrite(released, places) if places else released
+        return _overwrite(released, places)
 
 
 def _printable_run(data: bytes, bound: int) -> int:

@@ -81,6 +81,10 @@ class Abort(Command):
     """Reset the connection, where closing it would pass for a clean end."""
 
 
+class WakeStreams(Command):
+    """A window may have opened, or settings come."""
+
+
 class Codec(Protocol):
     multiplexed: bool
 

@@ -8,7 +8,7 @@ import time
 from typing import cast
 
 import h11
-from h11._readers import ChunkedReader
+from h11._readers import ChunkedReader, ContentLengthReader
 from h11._receivebuffer import ReceiveBuffer
 from mitmproxy.http import Headers, Request, Response
 from mitmproxy.net.http import http1, validate
@@ -59,6 +59,20 @@ class _ChunkedReader(ChunkedReader):
     def __call__(self, buf: ReceiveBuffer) -> h11.Data | h11.EndOfMessage | None:
         return super().__call__(self._buf)
 
+    def read_whole_chunks(self, data: bytes) -> tuple[bytes, bytes]:
+        """What the whole chunks at the start of `data` hold, and the rest, which is left to h11."""
+        if self._bytes_in_chunk or self._bytes_to_discard or self._reading_trailer:
+            return b"", data
+        chunks, position = [], 0
+        while line := _SIZE_LINE.match(data, position):
+            start = line.end()
+            end = start + int(line[1], 16)
+            if end == start or data[end : end + 2] != b"\r\n":
+                break
+            chunks.append(data[start:end])
+            position = end + 2
+        return b"".join(chunks), data[position:]
+
 
 class _PlainSizeLines:
     def __init__(self, buf: ReceiveBuffer) -> None:
@@ -81,6 +95,21 @@ class _Http1(SerialCodec, stock.Http1Connection, LayerCodec):
 
     def bad_body(self) -> Exception:
         raise NotImplementedError
+
+    def feed(self, data: bytes) -> Commands:
+        """Most of a body need not pass through h11's buffer."""
+        if self.state == self.read_body and not len(self.buf):
+            assert self.stream_id is not None
+            reader, body = self.body_reader, b""
+            if isinstance(reader, _ChunkedReader):
+                body, data = reader.read_whole_chunks(data)
+            elif isinstance(reader, ContentLengthReader) and len(data) < reader._remaining:
+                reader._remaining -= len(data)
+                body, data = data, b""
+            if body:
+                yield Deliver(self.stream_id, body)
+        if data:
+            yield from super().feed(data)
 
     def handle_event(self, event: events.Event) -> CommandGenerator[None]:
         """Straight to the state: no command here waits for a reply, so the layer never has to pause."""

@@ -4,17 +4,19 @@ A stream's window reopens only as its data is taken. The connection's window sta
 stalled stream never holds up another.
 """
 
+import struct
 from collections.abc import Buffer
 from dataclasses import dataclass
 
 import h2.config
 import h2.events
-from h2.connection import AllowedStreamIDs
+from h2.connection import AllowedStreamIDs, ConnectionState
 from h2.errors import ErrorCodes
 from h2.exceptions import ProtocolError
 from h2.frame_buffer import FrameBuffer
 from h2.stream import H2Stream
-from hyperframe.frame import Frame, GoAwayFrame
+from h2.stream import StreamState as H2State
+from hyperframe.frame import DataFrame, Frame, GoAwayFrame
 from mitmproxy.connection import Connection
 from mitmproxy.http import Headers, Request, Response
 from mitmproxy.proxy import commands, events
@@ -31,6 +33,7 @@ from exitgate.engine.mitm.codec import (
     Malformed,
     StreamBroken,
     StreamState,
+    WakeStreams,
     new_context,
 )
 from exitgate.http.fields import has_sound_length, with_plain_length
@@ -40,6 +43,8 @@ from exitgate.reasons import Reason, Refusal
 
 _WIDEST_WINDOW = 8 * WINDOW_BYTES
 _MAX_STREAMS = 128
+_FRAME_HEAD = struct.Struct(">IBI")
+_RECEIVING = (H2State.OPEN, H2State.HALF_CLOSED_LOCAL)
 _PINGS_IN_A_ROW = 2
 """A gRPC server hangs up on a client that sends more, with no head or data from the server in between."""
 
@@ -76,6 +81,54 @@ class _Connection(BufferedH2Connection):
             raise ProtocolError("a frame or a head is too large")
         return received
 
+    def receive_plain_data(self, data: bytes) -> tuple[dict[int, list[memoryview]], bytes]:
+        """Reads the DATA frames at the start that change nothing but windows, at a tenth of h2's cost.
+
+        Gives their contents by stream, and the rest, which is for `receive_data`. So is any frame at fault.
+        """
+        frames = self.incoming_buffer
+        if frames._headers_buffer or self.state_machine.state is ConnectionState.CLOSED:
+            return {}, data
+        if frames._data:
+            data, frames._data = b"".join((frames._data, data)), bytearray()
+        received: dict[int, list[memoryview]] = {}
+        view, position, window = memoryview(data), 0, self._inbound_flow_control_window_manager
+        while position + _FRAME_HEAD.size <= len(data):
+            length_and_type, flags, stream_id = _FRAME_HEAD.unpack_from(data, position)
+            length, stream = length_and_type >> 8, self.streams.get(stream_id)
+            if length_and_type & 0xFF != DataFrame.type or flags or stream is None:
+                break
+            state, stream_window = stream.state_machine, stream._inbound_window_manager
+            most = min(
+                self.max_inbound_frame_size, window.current_window_size, stream_window.current_window_size
+            )
+            if not (0 < length <= most and state.headers_received and state.state in _RECEIVING):
+                break
+            start = position + _FRAME_HEAD.size
+            if start + length > len(data):
+                frames._data += view[position:]
+                return received, b""
+            position = start + length
+            window.current_window_size -= length
+            stream_window.current_window_size -= length
+            received.setdefault(stream_id, []).append(view[start:position])
+        return received, data[position:]
+
+    def send_plain_data(self, stream_id: int, data: bytes) -> None:
+        """For a stream that is open for us. What must wait for a window is left to `send_data`."""
+        stream, view = self.streams[stream_id], memoryview(data)
+        size = min(len(data), self.outbound_flow_control_window, stream.outbound_flow_control_window)
+        if size < 0 or self.stream_buffers.get(stream_id):
+            size = 0
+        self.outbound_flow_control_window -= size
+        stream.outbound_flow_control_window -= size
+        for start in range(0, size, self.max_outbound_frame_size):
+            length = min(size - start, self.max_outbound_frame_size)
+            self._data_to_send += _FRAME_HEAD.pack(length << 8 | DataFrame.type, 0, stream_id)
+            self._data_to_send += view[start : start + length]
+        if size < len(data):
+            self.send_data(stream_id, data[size:])
+
     def unparsed_bytes(self) -> int:
         frames = self.incoming_buffer
         return len(frames._data) + sum(len(frame.data) for frame in frames._headers_buffer)
@@ -110,13 +163,24 @@ class _Http2(stock.Http2Connection, LayerCodec):
         self.h2_conn = _Connection(self.h2_conf)
         self._windows: dict[int, _Window] = {}
 
+    def feed(self, data: bytes) -> Commands:
+        received, rest = self.h2_conn.receive_plain_data(data)
+        for stream_id, pieces in received.items():
+            yield from self._receive_data(stream_id, b"".join(pieces), padding=0)
+        if rest:
+            yield from super().feed(rest)
+            yield WakeStreams()
+        else:
+            yield from self._flush()
+
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         yield from stock.Http2Connection._handle_event(self, event)
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
         match event:
             case h2.events.DataReceived():
-                yield from self._receive_data(event)
+                padding = event.flow_controlled_length - len(event.data)
+                yield from self._receive_data(event.stream_id, event.data, padding)
             case h2.events.TrailersReceived():
                 yield Deliver(event.stream_id, Headers(event.headers))
             case h2.events.StreamEnded():
@@ -129,15 +193,16 @@ class _Http2(stock.Http2Connection, LayerCodec):
                 return True
         return False
 
-    def _receive_data(self, event: h2.events.DataReceived) -> CommandGenerator[None]:
+    def _receive_data(self, stream_id: int, data: bytes, padding: int) -> CommandGenerator[None]:
         if self.h2_conn.inbound_flow_control_window < 2**30:
             self.h2_conn.increment_flow_control_window(2**29)
-        if window := self._windows.get(event.stream_id):
-            if event.data:
-                yield Deliver(event.stream_id, event.data)
-            self._credit(event.stream_id, window, event.flow_controlled_length - len(event.data))
+        if window := self._windows.get(stream_id):
+            if data:
+                yield Deliver(stream_id, data)
+            if padding:
+                self._credit(stream_id, window, padding)
         else:  # Answered already. Some clients listen only once they have sent all, so let them.
-            self._open_window(event.stream_id, event.flow_controlled_length)
+            self._open_window(stream_id, len(data) + padding)
 
     def _credit(self, stream_id: int, window: _Window, size: int) -> None:
         window.owed += size
@@ -161,14 +226,14 @@ class _Http2(stock.Http2Connection, LayerCodec):
             yield from self._flush()
 
     def _flush(self) -> Commands:
-        if data := self.h2_conn.data_to_send():
-            yield commands.SendData(self.conn, data)
+        h2_conn = self.h2_conn
+        return (commands.SendData(self.conn, h2_conn.data_to_send()),) if h2_conn._data_to_send else ()
 
     def send_part(self, stream_id: int, part: Part) -> Commands:
         if not self.is_open_for_us(stream_id):
             return
         if isinstance(part, bytes):
-            self.h2_conn.send_data(stream_id, part)
+            self.h2_conn.send_plain_data(stream_id, part)
         elif part is END:
             self.h2_conn.end_stream(stream_id)
         elif part.fields:
@@ -264,6 +329,10 @@ class Http2Client(_Http2):
         self.h2_conn.ping(bytes(8))
         yield from self._flush()
 
+    def _receive_data(self, stream_id: int, data: bytes, padding: int) -> CommandGenerator[None]:
+        self.pings_left = _PINGS_IN_A_ROW
+        return super()._receive_data(stream_id, data, padding)
+
     def next_stream_id(self) -> int:
         return self.h2_conn.get_next_available_stream_id()
 
@@ -273,7 +342,7 @@ class Http2Client(_Http2):
         return self.has_settings and not spent and streams < most
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
-        if isinstance(event, h2.events.ResponseReceived | h2.events.DataReceived):
+        if isinstance(event, h2.events.ResponseReceived):
             self.pings_left = _PINGS_IN_A_ROW
         if isinstance(event, h2.events.ResponseReceived | h2.events.InformationalResponseReceived):
             yield Deliver(event.stream_id, _response(event.headers))

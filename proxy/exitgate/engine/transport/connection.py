@@ -27,6 +27,7 @@ from exitgate.engine.mitm.codec import (
     SendData,
     StreamBroken,
     StreamState,
+    WakeStreams,
 )
 from exitgate.engine.transport.sockets import SocketProtocol
 from exitgate.engine.transport.tls import Tls
@@ -48,6 +49,7 @@ class Stream(StreamState):
         self.on_broken: Callable[[], object] | None = None
         self.last_active_at = time.monotonic()
         self._waiters: list[asyncio.Future[None]] = []
+        self._handler: tuple[Callable[[], bool], asyncio.Future[None]] | None = None
 
     def deliver(self, part: Part | Response) -> None:
         if isinstance(part, bytes):
@@ -57,18 +59,23 @@ class Stream(StreamState):
                 self.parts[-1] = last + part
             else:
                 self.parts.append(part)
+            if self._handler:
+                self.connection.to_handle[self] = None
+                return
         elif part is not END and isinstance(part, Response):
             self.buffered += SMALL_PIECE_BYTES
             self.heads.append(part)
         else:
             self.complete = self.complete or part is END
             self.parts.append(part)
+        self._stop_handling()
         self.wake()
 
     def fail(self, failure: Exception) -> None:
         """What is queued can still be taken; after it comes `failure`."""
         if self.failure is None:
             self.failure = failure
+            self._stop_handling()
             self.wake()
         if self.on_broken and isinstance(failure, StreamBroken):
             notify, self.on_broken = self.on_broken, None
@@ -87,6 +94,36 @@ class Stream(StreamState):
         self._waiters.append(waiter)
         await waiter
 
+    async def handle_data(self, handler: Callable[[], bool]) -> None:
+        """Call `handler` whenever data has come, which costs far less than waking a task.
+
+        Returns once the handler gives False or anything but data comes, and raises what the handler does.
+        The handler is never called once the task that waits here has been cancelled.
+        """
+        if self.failure:
+            raise self.failure
+        stopped = asyncio.get_running_loop().create_future()
+        self._handler = handler, stopped
+        try:
+            await stopped
+        finally:
+            self._handler = None
+
+    def call_handler(self) -> None:
+        if self._handler and not self._handler[1].done():
+            try:
+                if not self._handler[0]():
+                    self._stop_handling()
+            except Exception as error:
+                self._stop_handling(error)
+
+    def _stop_handling(self, error: Exception | None = None) -> None:
+        if self._handler and not self._handler[1].done():
+            if error:
+                self._handler[1].set_exception(error)
+            else:
+                self._handler[1].set_result(None)
+
     @property
     def only_end_left(self) -> bool:
         """Nothing but the end is left."""
@@ -103,17 +140,22 @@ class Stream(StreamState):
     async def receive(self) -> Part:
         while not self.parts:
             await self.changed()
+        if isinstance(self.parts[0], bytes):
+            return self.take_data()
         self.last_active_at = time.monotonic()
-        part = self.parts.popleft()
-        if not isinstance(part, bytes):
-            return part
-        pieces, size = [part], len(part)
-        while self.parts and isinstance(more := self.parts[0], bytes) and size + len(more) <= PIECE_BYTES:
-            self.parts.popleft()
+        return self.parts.popleft()
+
+    def take_data(self) -> bytes:
+        """About a piece of the data at the front of the queue, if there is any."""
+        parts, pieces, size = self.parts, [], 0
+        while parts and isinstance(more := parts[0], bytes) and (not size or size + len(more) <= PIECE_BYTES):
+            parts.popleft()
             pieces.append(more)
             size += len(more)
-        self.buffered -= size
-        self.connection.consumed(self, size)
+        if size:
+            self.last_active_at = time.monotonic()
+            self.buffered -= size
+            self.connection.consumed(self, size)
         return b"".join(pieces)
 
     async def peek(self, size: int) -> bytes:
@@ -169,6 +211,8 @@ class Connection(SocketProtocol):
         self.idle_since = time.monotonic()
         self.read_ahead = PIECE_BYTES
         """How much a stream may hold, where TCP is the only flow control."""
+        self.to_handle: dict[Stream, None] = {}
+        """Streams whose handlers are called once the codec has read all that came."""
         self._input: asyncio.Future[None] | None = None
         self._unanswered_bytes = 0
         """Bytes that were no stream's data, received while the peer was not reading our answers to them."""
@@ -212,9 +256,11 @@ class Connection(SocketProtocol):
             self._unanswered_bytes += len(data)
         if data:
             self.run(self.codec.feed(data))
-        self._announce_input()
-        if self.codec.multiplexed or not data:  # A window may have opened, or a handshake ended.
+        else:  # A handshake may have ended.
             self._wake()
+        while self.to_handle:
+            self.to_handle.popitem()[0].call_handler()
+        self._announce_input()
         self.throttle()
 
     def received_eof(self) -> None:
@@ -257,7 +303,12 @@ class Connection(SocketProtocol):
     def run(self, todo: Commands) -> None:
         try:
             for command in todo:
-                self._carry_out(command)
+                if isinstance(command, SendData):
+                    self.write(command.data)
+                elif isinstance(command, Deliver):
+                    self._deliver(command)
+                else:
+                    self._carry_out(command)
         except Exception as error:
             refusal = faults.report(error)
             self.abort()
@@ -267,10 +318,8 @@ class Connection(SocketProtocol):
 
     def _carry_out(self, command: Command) -> None:
         match command:
-            case SendData():
-                self.write(command.data)
-            case Deliver():
-                self._deliver(command)
+            case WakeStreams():
+                self._wake()
             case CloseTcpConnection(half_close=True):
                 self.write_eof()
             case CloseConnection():

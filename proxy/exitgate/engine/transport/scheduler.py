@@ -77,9 +77,14 @@ class Scheduler:
         """`start` is not called if the task is cancelled before it begins."""
         return self._loop.create_task(self._step_through(start))
 
+    @property
+    def turn_is_over(self) -> bool:
+        """To be asked during a step."""
+        return self.seconds + perf_counter() - self._step_began > self._turn_ends
+
     async def pause(self) -> None:
         """For a task's loops that may not otherwise wait: gives way if the turn is over."""
-        if self.seconds + perf_counter() - self._step_began > self._turn_ends:
+        if self.turn_is_over:
             await asyncio.sleep(0)
 
     def between_turns(self) -> None:

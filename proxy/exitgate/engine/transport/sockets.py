@@ -39,6 +39,7 @@ class SocketProtocol(asyncio.BufferedProtocol):
         self._is_client = is_client
         self._outbox: list[bytes] = []
         self._outbox_size = 0
+        self._flush_due = False
         self._paused = False
         self._loop = asyncio.get_running_loop()
         self._buffer = _read_buffer(self._loop)
@@ -135,14 +136,20 @@ class SocketProtocol(asyncio.BufferedProtocol):
     def write(self, data: bytes) -> None:
         if self.closing_since is not None:
             return
-        if not self._outbox:
+        if not self._flush_due:
+            self._flush_due = True
             self._loop.call_soon(self.flush)
         self._outbox.append(data)
         self._outbox_size += len(data)
         if self._outbox_size >= _FLUSH_BYTES:
             self.flush()
 
+    def cork(self) -> None:
+        """The caller will `flush` what it writes, so the loop need not turn for that."""
+        self._flush_due = True
+
     def flush(self) -> None:
+        self._flush_due = False
         data = b"".join(self._outbox)
         self._outbox.clear()
         self._outbox_size = 0
