@@ -10,7 +10,7 @@ from exitgate.approvals.spool import Spool
 from exitgate.engine.shares import ClientShare
 from exitgate.engine.transport.connection import SMALL_PIECE_BYTES, Stream
 from exitgate.gate.flow import BodyFilter, UploadLimit
-from exitgate.http.fields import declared_length, tokens
+from exitgate.http.fields import body_kind, declared_length, tokens
 from exitgate.http.messages import END, Headers, Part, Request, interim_continue
 from exitgate.limits import BUFFERED_BODY_BYTES, PIECE_BYTES, RESENT_BODY_BYTES
 from exitgate.reasons import Reason, Refusal
@@ -181,13 +181,25 @@ class RequestBody:
         if self._filter or self._unfiltered:
             return
         client = self._client
-        if not client.complete and 0 < (declared_length(self._request.headers.fields) or 0) < PIECE_BYTES:
+        if not client.complete and self._is_worth_a_moment():
             self.invite()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_MOMENT_SECONDS):
-                    await client.peek(PIECE_BYTES)
+                    while not client.complete and self._is_worth_a_moment():
+                        self.ahead.append(await client.receive())
         while client.complete and client.parts:
             self.ahead.append(await client.receive())
+
+    def _is_worth_a_moment(self) -> bool:
+        """An HTTP/1 connection outlives a body only if that is known to be one line of JSON."""
+        fields = self._request.headers.fields
+        declared = declared_length(fields) or 0
+        if not declared or self.size_ahead > declared:
+            return False
+        if declared < PIECE_BYTES:
+            return True
+        is_http1_json = not self._request.is_http2 and body_kind(fields) == "json"
+        return is_http1_json and declared <= RESENT_BODY_BYTES and not self._share.strained
 
     async def skip(self) -> None:
         self.invite()
