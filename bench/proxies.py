@@ -17,14 +17,14 @@ from bench._proxies import loads, tools
 from bench._proxies.loads import LOADS, Load
 from bench._proxies.namespace import run_isolated
 from bench._proxies.origin import origin
-from bench._proxies.peers import DIRECT, GATE, LARGE_GATE, PEERS, SQUID, SRT, Peer
+from bench._proxies.peers import DIRECT, GATE, LARGE_GATE, PEERS, SCANNING_GATE, SQUID, SRT, Peer
 from bench._proxies.process import Wrong
 from bench._proxies.report import Sample, Samples, memory_table, table, verdicts
 
-_GATES = (GATE, LARGE_GATE)
+_GATES = (GATE, LARGE_GATE, SCANNING_GATE)
 _FETCH = {SQUID: tools.get_squid, SRT: tools.get_srt}
 _PARTS = [*LOADS, "memory"]
-_QUICK = {"peers": [name for name in PEERS if name != LARGE_GATE], "loads": ["kept", "new", "binary"]}
+_QUICK = ["kept", "new", "binary"]
 
 
 def sample(load: Load, peer: Peer) -> Sample:
@@ -37,7 +37,8 @@ def sample(load: Load, peer: Peer) -> Sample:
     wall = time.perf_counter() - began
     time.sleep(0.05)  # Closing connections is part of their cost.
     peak = server.peak_bytes() if server else 0
-    return Sample(wall / done.amount, (clock() - cpu) / done.amount, peak, done.waits or [])
+    spent = clock() - cpu if done.cpu is None else done.cpu
+    return Sample(wall / done.amount, spent / done.amount, peak, done.waits or [])
 
 
 def in_turns(load: Load, peers: Mapping[str, Peer], rounds: int) -> Samples:
@@ -74,7 +75,8 @@ def started(names: list[str], directory: Path, origin_ca: Path) -> Iterator[dict
 
 def compare(options: argparse.Namespace, origin_ca: Path) -> dict[str, Samples]:
     results = {}
-    with started(options.peers, options.inside, origin_ca) as peers:
+    needed = {peer for name, load in LOADS.items() if name in options.loads for peer in load.peers}
+    with started([name for name in options.peers if name in needed], options.inside, origin_ca) as peers:
         for name, load in LOADS.items():
             if name in options.loads and (samples := in_turns(load, peers, options.rounds)):
                 results[name] = samples
@@ -84,8 +86,9 @@ def compare(options: argparse.Namespace, origin_ca: Path) -> dict[str, Samples]:
 
 def weigh(options: argparse.Namespace, origin_ca: Path) -> None:
     """In new processes, since one that has worked would fill memory that it had freed."""
+    names = [name for name in options.peers if name not in (DIRECT, SCANNING_GATE)]
     for streaming in (False, True):
-        with started([name for name in options.peers if name != DIRECT], options.inside, origin_ca) as peers:
+        with started(names, options.inside, origin_ca) as peers:
             footprints = {name: loads.footprint(peer, streaming=streaming) for name, peer in peers.items()}
         if footprints:
             print(memory_table(footprints, streaming=streaming), flush=True)
@@ -129,7 +132,7 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="by default, three rounds of three loads")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     if parser.parse_args().quick:
-        parser.set_defaults(rounds=3, **_QUICK)
+        parser.set_defaults(rounds=3, loads=_QUICK)
     options = parser.parse_args()
     try:
         return measure(options) if options.inside else prepare(options)

@@ -5,17 +5,20 @@ import base64
 import itertools
 import ssl
 import time
+import zlib
 from collections.abc import Callable, Coroutine, Sequence
 from urllib.parse import urlsplit
 
 import uvloop
 
+from bench._proxies import conversation
 from bench._proxies.content import SMALL
 from bench._proxies.namespace import HOST
 from bench._proxies.peers import Peer
 from bench._proxies.process import Wrong
 
 _MOST_SECONDS = 120
+_STAGGER_SECONDS = 0.033
 _ITEMS = itertools.count()
 """No path comes twice, so that remembering a verdict would gain a proxy nothing."""
 
@@ -70,6 +73,28 @@ def when_warm(peers: Sequence[Peer], clock: Callable[[], float], *, requests: in
         return taken
 
     return _run(everyone())
+
+
+def converse(peer: Peer, agents: Sequence[Sequence[bytes]], arriving: Callable[[bytes], bytes]) -> None:
+    """Each agent sends its transcripts in turn on one connection. The model must get `arriving` of each."""
+    context, reply = _context(peer), b"".join(conversation.reply_events())
+
+    async def agent(number: int, transcripts: Sequence[bytes]) -> None:
+        await asyncio.sleep(number * _STAGGER_SECONDS)
+        reader, writer = await _open(peer, context)
+        for transcript in transcripts:
+            writer.write(_request(peer, conversation.PATH, transcript))
+            head = await _good_head(reader)
+            if b"\nreceived: %d\r" % zlib.crc32(arriving(transcript)) not in head.lower():
+                raise Wrong("the model did not get the transcript that it should")
+            if await _chunked_body(reader) != reply:
+                raise Wrong("the model's reply was changed")
+        writer.close()
+
+    async def everyone() -> None:
+        await asyncio.gather(*itertools.starmap(agent, enumerate(agents)))
+
+    _run(everyone())
 
 
 def while_open[T](peer: Peer, look: Callable[[], T], *, connections: int, streaming: bool) -> T:
@@ -135,6 +160,14 @@ async def _good_head(reader: asyncio.StreamReader) -> bytes:
     if head[9:12] != b"200":
         raise Wrong(f"the answer was {head!r}")
     return head
+
+
+async def _chunked_body(reader: asyncio.StreamReader) -> bytes:
+    body = b""
+    while size := int(await reader.readline() or b"0", 16):
+        body += (await reader.readexactly(size + 2))[:-2]
+    await reader.readline()
+    return body
 
 
 async def _check_reply(reader: asyncio.StreamReader) -> None:

@@ -1,5 +1,6 @@
 """The work that is sent through each peer. A load raises `Wrong` unless every reply was right."""
 
+import itertools
 import shutil
 import subprocess
 import time
@@ -8,14 +9,27 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench._proxies import content, tools
-from bench._proxies.client import latencies, while_open
+from bench._proxies import content, conversation, tools
+from bench._proxies.client import converse, latencies, while_open
 from bench._proxies.namespace import HOST
 from bench._proxies.origin import EVENTS, SECRET
-from bench._proxies.peers import BIN, GATE, LARGE_GATE, PEERS, SRT, Peer
+from bench._proxies.peers import (
+    BIN,
+    GATE,
+    LARGE_GATE,
+    MITMDUMP,
+    PEERS,
+    SCANNING_GATE,
+    SRT,
+    Peer,
+    check_model_calls,
+)
 from bench._proxies.process import Wrong, environment, output
 
 CLIENTS = 8
+AGENTS, TURNS = 3, 2
+_SEEDS = itertools.count()
+"""No conversation comes twice."""
 OPEN_CONNECTIONS = 200
 """Below the number at which sandbox-runtime refuses more."""
 URL = f"https://{HOST}"
@@ -26,6 +40,8 @@ class Done:
     amount: float
     """In the load's unit."""
     waits: list[float] | None = None
+    cpu: float | None = None
+    """The proxy's seconds, if only a part of the load counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +49,7 @@ class Load:
     title: str
     unit: str
     run: Callable[[Peer], Done]
-    peers: tuple[str, ...] = tuple(name for name in PEERS if name != LARGE_GATE)
+    peers: tuple[str, ...] = tuple(name for name in PEERS if name not in (LARGE_GATE, SCANNING_GATE))
     repeats: int = 1
     """How many rounds it has for each that is asked for."""
 
@@ -74,13 +90,35 @@ def _download(peer: Peer, *, name: str, version: str) -> Done:
 
 
 def _events(peer: Peer) -> Done:
+    """CPU counts from the first event to the last but one, so that the connections' does not."""
+    clock = peer.server.cpu_seconds if peer.server else float
+    waits, readings = [], []
     command = _curl(peer, "--no-buffer", f"{URL}/events")
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(peer.directory, {})) as curl:
         assert curl.stdout
-        waits = [time.monotonic() - float(line[6:]) for line in curl.stdout if line.startswith(b"data: ")]
+        for line in filter(bytes.strip, curl.stdout):
+            waits.append(time.monotonic() - float(line.removeprefix(b"data: ")))
+            if len(waits) in (1, EVENTS - 1):
+                readings.append(clock())
     if curl.returncode or len(waits) != EVENTS:
         raise Wrong(f"{len(waits)} of {EVENTS} events came, and curl exited with {curl.returncode}")
-    return Done(EVENTS, waits)
+    return Done(EVENTS - 2, waits, readings[1] - readings[0])
+
+
+def _agents(peer: Peer) -> Done:
+    """The first agent has a key in its transcript."""
+
+    def arriving(transcript: bytes) -> bytes:
+        key = conversation.LEAKED_KEY.encode()
+        return transcript.replace(key, b"REDACTED-BY-EXITGATE".ljust(len(key), b"*")) if scans else transcript
+
+    scans = peer.name == SCANNING_GATE
+    agents = [conversation.transcripts(next(_SEEDS), leaks=number == 0) for number in range(AGENTS)]
+    converse(peer, [list(itertools.islice(agent, TURNS)) for agent in agents], arriving)
+    if scans:
+        time.sleep(0.1)  # For the last record.
+        check_model_calls(peer, turns=AGENTS * TURNS, leaks=TURNS)
+    return Done(AGENTS * TURNS)
 
 
 def _clone(peer: Peer) -> Done:
@@ -208,6 +246,12 @@ LOADS = {
         partial(_download, name="binary", version="--http2"),
     ),
     "events": Load("An event stream", "event", _events),
+    "agent": Load(
+        f"{AGENTS} coding agents: a 200 kB transcript, and a reply of {conversation.REPLY_EVENTS} events",
+        "turn",
+        _agents,
+        (SCANNING_GATE, MITMDUMP),
+    ),
     "git": Load("git clone of 20 MB", "run", _clone),
     "pip": Load(f"pip install of {len(content.PACKAGES)} wheels", "run", _install),
     "start": Load("Starting a sandbox to run `true`", "start", _start, (GATE, SRT), 3),

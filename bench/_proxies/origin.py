@@ -1,4 +1,4 @@
-"""nginx over TLS, with git and an event stream behind it.
+"""nginx over TLS, with git, an event stream and a model behind it.
 
 What is timed, but for the package index, answers 401 unless the real secret came, so each 200 shows a swap.
 """
@@ -6,6 +6,7 @@ What is timed, but for the package index, answers 401 unless the real secret cam
 import subprocess
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,12 +14,14 @@ from pathlib import Path
 
 import trustme
 
+from bench._proxies import conversation
 from bench._proxies.content import write_content
 from bench._proxies.namespace import HOST
 from bench._proxies.process import serve
 
 SECRET = "tok_" + "Mad3UpF0rTheBenchQ7xZk2Vw9LpR4sYc8Jd"
-EVENTS, EVENT_SECONDS = 100, 0.01
+EVENTS, EVENT_SECONDS = 200, 0.005
+_MODEL_EVENT_SECONDS = 0.01
 _BACKEND_PORT, _SMALL_PORT = 9000, 9001
 
 _NGINX = """
@@ -56,7 +59,7 @@ http {{
         location = /api/echo {{ return 200 $http_authorization; }}
         location / {{
             if ($stranger) {{ return 401; }}
-            proxy_pass http://127.0.0.1:{backend}; proxy_buffering off;
+            proxy_pass http://127.0.0.1:{backend}; proxy_buffering off; client_body_buffer_size 1m;
         }}
     }}
 }}
@@ -92,7 +95,18 @@ class _Backend(BaseHTTPRequestHandler):
             self._git("advertisement", b"", "--advertise-refs")
 
     def do_POST(self) -> None:
-        self._git("result", self.rfile.read(int(self.headers["Content-Length"])))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == conversation.PATH:
+            self._model(body)
+        else:
+            self._git("result", body)
+
+    def _model(self, transcript: bytes) -> None:
+        """Its head says what came."""
+        self._begin("text/event-stream", Received=str(zlib.crc32(transcript)))
+        for event in conversation.reply_events():
+            time.sleep(_MODEL_EVENT_SECONDS)
+            self.wfile.write(event)
 
     def _events(self) -> None:
         """Each says when it was sent."""
@@ -106,9 +120,11 @@ class _Backend(BaseHTTPRequestHandler):
         command = ["env", "GIT_PROTOCOL=version=2", "git", "upload-pack", "--stateless-rpc", *flags]
         subprocess.run([*command, self.repository], input=asked, stdout=self.connection.fileno(), check=True)
 
-    def _begin(self, content_type: str) -> None:
+    def _begin(self, content_type: str, **headers: str) -> None:
         self.send_response(200)
         self.send_header("Content-Type", content_type)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.end_headers()
 
     def log_message(self, format: str, *args: object) -> None:

@@ -4,6 +4,7 @@ Whichever can sign with a P-256 key does, since RSA makes a handshake dearer.
 """
 
 import json
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,14 +14,14 @@ from pathlib import Path
 
 import trustme
 
-from bench._proxies import tools
+from bench._proxies import conversation, tools
 from bench._proxies.namespace import HOST
 from bench._proxies.origin import SECRET
-from bench._proxies.process import Server, output, serve
+from bench._proxies.process import Server, Wrong, output, serve
 
 BIN = Path(sys.executable).parent
 DIRECT, GATE, MITMDUMP, SQUID, SRT = "no proxy", "exitgate", "mitmdump", "Squid", "sandbox-runtime"
-LARGE_GATE = "exitgate-10k"
+LARGE_GATE, SCANNING_GATE = "exitgate-10k", "exitgate-scanning"
 _PLACEHOLDER = "placeholder-for-the-benchmark"
 
 
@@ -45,11 +46,46 @@ def _direct(directory: Path, port: int, origin_ca: Path) -> Iterator[Peer]:
 
 
 @contextmanager
-def _gate(directory: Path, port: int, origin_ca: Path, *, services: int, secrets: int) -> Iterator[Peer]:
-    (directory / "policy.yaml").write_text(_policy(origin_ca, services, secrets))
+def _plain_gate(
+    directory: Path, port: int, origin_ca: Path, *, services: int, secrets: int
+) -> Iterator[Peer]:
+    values = {f"TOKEN_{n}": f"tok_{n:04}{SECRET[:7:-1]}" for n in range(1, secrets)} | {"TOKEN_0": SECRET}
+    with _gate(directory, port, _policy(origin_ca, services, secrets), values) as peer:
+        yield peer
+
+
+@contextmanager
+def _scanning_gate(directory: Path, port: int, origin_ca: Path) -> Iterator[Peer]:
+    service = {
+        "hosts": [HOST],
+        "private": ["127.0.0.1/32"],
+        "ca_file": str(origin_ca),
+        "secrets": ["TOKEN_0"],
+    }
+    service |= {"allow": [f"model {conversation.PATH}", "GET /api/echo"], "scan": "redact"}
+    policy = {"version": 1, "secrets": {"TOKEN_0": {"env": "TOKEN_0"}}, "services": {"model": service}}
+    policy["prices"] = {conversation.MODEL: conversation.PRICES}
+    with _gate(directory, port, json.dumps(policy), {"TOKEN_0": SECRET}) as peer:
+        yield peer
+
+
+def check_model_calls(peer: Peer, *, turns: int, leaks: int) -> None:
+    """That the log has the cost of the last `turns`, and the key in `leaks` of them."""
+    records = [json.loads(line) for line in (peer.directory / "state/audit.jsonl").read_text().splitlines()]
+    records = [record for record in records if record["event"] in ("request", "response")][-2 * turns :]
+    costs = [record["cost"] for record in records if record.get("estimated") is False]
+    if not math.isclose(sum(costs), turns * conversation.DOLLARS_A_TURN):
+        raise Wrong(f"the log has the costs {costs} for {turns} turns")
+    kinds = [finding["kind"] for record in records for finding in record.get("findings", ())]
+    if kinds != ["github_token"] * leaks:
+        raise Wrong(f"the log has the findings {kinds} for {leaks} keys")
+
+
+@contextmanager
+def _gate(directory: Path, port: int, policy: str, values: dict[str, str]) -> Iterator[Peer]:
+    (directory / "policy.yaml").write_text(policy)
     flags = ["--policy", "policy.yaml", "--state", "state"]
     given = json.loads(output([BIN / "exitgate", "env", *flags, "--format", "json"], directory))
-    values = {f"TOKEN_{n}": f"tok_{n:04}{SECRET[:7:-1]}" for n in range(1, secrets)} | {"TOKEN_0": SECRET}
     command = [BIN / "exitgate", "serve", *flags, "--listen", f"127.0.0.1:{port}"]
     with serve(command, port, directory, **values) as server:
         yield Peer(directory, directory / "state" / "ca.pem", given["TOKEN_0"], _url(port), server)
@@ -184,8 +220,9 @@ def _url(port: int) -> str:
 
 PEERS: dict[str, Start] = {
     DIRECT: _direct,
-    GATE: partial(_gate, services=1, secrets=1),
-    LARGE_GATE: partial(_gate, services=10_000, secrets=100),
+    GATE: partial(_plain_gate, services=1, secrets=1),
+    LARGE_GATE: partial(_plain_gate, services=10_000, secrets=100),
+    SCANNING_GATE: _scanning_gate,
     MITMDUMP: _mitmdump,
     SQUID: _squid,
     SRT: _srt,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median, quantiles
 
 from bench._proxies.loads import OPEN_CONNECTIONS
-from bench._proxies.peers import DIRECT, GATE, LARGE_GATE, MITMDUMP, SQUID, SRT
+from bench._proxies.peers import DIRECT, GATE, LARGE_GATE, MITMDUMP, SCANNING_GATE, SQUID, SRT
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ def _cells(unit: str, rounds: Sequence[Sample]) -> dict[str, str]:
         cells["peak memory"] = f"{peak / 1e6:.0f} MB"
     if unit == "run":
         cells["wall time"] = _time(wall)
-    elif unit != "event":
+    elif unit not in ("event", "turn"):
         cells[f"{unit}/s"] = f"{1 / wall:.2f}" if unit == "GB" else f"{1 / wall:,.0f}"
     if waits := [wait for sample in rounds for wait in sample.waits]:
         cells |= {"p50": _time(median(waits)), "p99": _time(quantiles(waits, n=100)[98])}
@@ -84,7 +84,11 @@ class Target:
 
 
 TARGETS = (
-    Target("CPU a kept-alive request, over mitmdump's", "kept", MITMDUMP, 0.65),
+    Target("CPU an event in a stream, over mitmdump's", "events", MITMDUMP, 0.5),
+    Target("CPU a kept-alive request, over mitmdump's", "kept", MITMDUMP, 0.35),
+    Target("CPU a new connection with a POST, over sandbox-runtime's", "post", SRT, 1),
+    Target("CPU a GB over HTTP/2, over Squid's", "http2", SQUID, 1.1),
+    Target("CPU an agent's turn, all features on, over mitmdump's", "agent", MITMDUMP, 1, peer=SCANNING_GATE),
     Target("CPU a new connection, over mitmdump's", "new", MITMDUMP, 0.75),
     Target("CPU a new connection, over sandbox-runtime's", "new", SRT, 1),
     Target("CPU a GB of random bytes, over Squid's", "binary", SQUID, 1),
