@@ -34,6 +34,7 @@ from exitgate.policy.counted_calls import is_model_call
 from exitgate.policy.decide import Decision, PolicyRequest, decide, is_tcp
 from exitgate.policy.hosts import Target
 from exitgate.policy.model import Route
+from exitgate.policy.operations import ModelTerms
 from exitgate.reasons import Reason, Refusal
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class Gate:
                 attempt.refresh.count(self._refreshes[attempt.refresh.path, attempt.client])
                 await attempt.refresh.lock(self._settings.source.may_replace)
             values = await attempt.snapshot.keyring.values(plan.names)
-            if attempt.snapshot is self.senders.in_force(attempt):
+            if self._is_current(attempt):
                 break
             attempt.unlock_login()
             decision, plan = await self._judge(attempt)  # The policy changed while it waited.
@@ -127,39 +128,70 @@ class Gate:
 
     async def _judge(self, attempt: Attempt) -> tuple[Decision, secrets.InjectionPlan]:
         """Under the policy in force. If that changes while the body is being read, it starts again."""
-        assert attempt.request
         attempt.judged = False
         while True:
-            attempt.snapshot = snapshot = self.senders.in_force(attempt)
-            attempt.request = self.senders.with_params(attempt)
-            policy, flow, request = snapshot.policy, attempt.flow, attempt.request
-            attempt.decision = decision = decide(policy, request)
-            verdicts.limit_upload(flow, decision.limited_services)
-            if decision.scan and not (attempt.scan or attempt.approved_secrets is not None):
+            request, decision = self._decide(attempt)
+            if decision.scan and not attempt.scan and attempt.approved_secrets is None:
                 await self._scan(attempt, request, decision)
                 continue  # To judge what is left of it.
-            verdicts.still_scanned(snapshot.policy, attempt, decision)
+            verdicts.still_scanned(attempt.snapshot.policy, attempt, decision)
             is_counted = is_model_call(request, decision)
-            terms = None
-            if is_counted and "model" not in decision.unread and decision.verdict != "deny":
-                terms = request.model_terms or await read_terms(self._parsers, flow, request)
+            terms = await self._read_terms(attempt, request, decision) if is_counted else None
             if decision.unread:
-                request, decision = await read_operations(self._parsers, policy, flow, request, decision)
-                attempt.request, attempt.decision = request, decision
-            if snapshot is self.senders.in_force(attempt):
-                attempt.waived = verdicts.enforce(
-                    policy, request, decision, report_only=self._may_waive(request.target)
-                )
-                plan = await secrets.plan(policy, snapshot.keyring, flow, request, decision)
-                if attempt.scan:
-                    attempt.scan.check()
-                await self._check_refresh(attempt, request, decision)
+                request, decision = await self._decide_on_body(attempt, request, decision)
+            if not self._is_current(attempt):
+                continue
+            plan = await self._enforce(attempt, request, decision)
             if is_counted:
-                terms = terms or request.model_terms
-                attempt.model_call = await self._model_calls.start(policy, flow, request, terms)
-            if snapshot is self.senders.in_force(attempt):
+                attempt.model_call = await self._model_calls.start(
+                    attempt.snapshot.policy, attempt.flow, request, terms or request.model_terms
+                )
+            if self._is_current(attempt):
                 attempt.secrets, attempt.judged = plan.names, True
                 return decision, plan
+
+    def _is_current(self, attempt: Attempt) -> bool:
+        """Whether the policy that it was judged under is still in force."""
+        return attempt.snapshot is self.senders.in_force(attempt)
+
+    def _decide(self, attempt: Attempt) -> tuple[PolicyRequest, Decision]:
+        """On what is known so far. A rule that needs more of the body assumes the worst."""
+        attempt.snapshot = self.senders.in_force(attempt)
+        attempt.request = request = self.senders.with_params(attempt)
+        attempt.decision = decision = decide(attempt.snapshot.policy, request)
+        verdicts.limit_upload(attempt.flow, decision.limited_services)
+        return request, decision
+
+    async def _read_terms(
+        self, attempt: Attempt, request: PolicyRequest, decision: Decision
+    ) -> ModelTerms | None:
+        """Of a model call whose body no rule is going to read."""
+        if "model" in decision.unread or decision.verdict == "deny":
+            return None
+        return request.model_terms or await read_terms(self._parsers, attempt.flow, request)
+
+    async def _decide_on_body(
+        self, attempt: Attempt, request: PolicyRequest, blind: Decision
+    ) -> tuple[PolicyRequest, Decision]:
+        policy = attempt.snapshot.policy
+        request, decision = await read_operations(self._parsers, policy, attempt.flow, request, blind)
+        attempt.request, attempt.decision = request, decision
+        return request, decision
+
+    async def _enforce(
+        self, attempt: Attempt, request: PolicyRequest, decision: Decision
+    ) -> secrets.InjectionPlan:
+        """Raises the first refusal: the policy's, the credential checks', the scan's or a login refresh's."""
+        policy, keyring = attempt.snapshot.policy, attempt.snapshot.keyring
+        report_only = self._may_waive(request.target)
+        attempt.waived = verdicts.enforce(policy, request, decision, report_only=report_only)
+        plan = await secrets.plan(policy, keyring, attempt.flow, request, decision)
+        if attempt.scan:
+            attempt.scan.check()
+        attempt.refresh = None
+        if decision.captures:
+            await self._check_refresh(attempt, request, decision)
+        return plan
 
     async def _scan(self, attempt: Attempt, request: PolicyRequest, decision: Decision) -> None:
         flow, snapshot = attempt.flow, attempt.snapshot
@@ -191,13 +223,11 @@ class Gate:
         ).fill
 
     async def _check_refresh(self, attempt: Attempt, request: PolicyRequest, decision: Decision) -> None:
-        attempt.refresh = None
-        if decision.captures:
-            from exitgate.gate.refresh import Refresh
+        from exitgate.gate.refresh import Refresh
 
-            capture = capture_for(request, decision.captures, decision.secrets)
-            attempt.refresh = Refresh(capture, attempt.snapshot, attempt.client)
-            await attempt.refresh.check(attempt.flow)
+        capture = capture_for(request, decision.captures, decision.secrets)
+        attempt.refresh = Refresh(capture, attempt.snapshot, attempt.client)
+        await attempt.refresh.check(attempt.flow)
 
     def _may_waive(self, target: Target) -> bool:
         """Report-only opens no tunnel that is not listed, since the log would not show what went through."""
