@@ -12,7 +12,7 @@ from h11._readers import ChunkedReader, ContentLengthReader
 from h11._receivebuffer import ReceiveBuffer
 from mitmproxy.http import Headers, Request, Response
 from mitmproxy.net.http import http1, validate
-from mitmproxy.net.http.http1.read import _read_headers, _read_response_line
+from mitmproxy.net.http.http1.read import _read_response_line
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http import _http1 as stock
@@ -28,7 +28,7 @@ from exitgate.engine.mitm.codec import (
     StreamState,
     new_context,
 )
-from exitgate.http.fields import TOKEN, Fields, declared_length, values, with_plain_length, without
+from exitgate.http.fields import TOKEN, Fields, declared_length, tokens, values, with_plain_length, without
 from exitgate.http.messages import END, Part, make_request, make_response
 from exitgate.limits import CLIENT_PIECE_BYTES, HEAD_BYTES, head_too_large
 from exitgate.reasons import Reason, Refusal
@@ -92,6 +92,10 @@ class _Http1(SerialCodec, stock.Http1Connection, LayerCodec):
     chunked = False
     """Whether the message that is being sent goes in chunks."""
     trailers = b""
+    is_last = False
+    """Whether the connection ends with this exchange."""
+    switches = False
+    """Whether another protocol follows this exchange, after a CONNECT or an upgrade."""
 
     def bad_body(self) -> Exception:
         raise NotImplementedError
@@ -115,7 +119,7 @@ class _Http1(SerialCodec, stock.Http1Connection, LayerCodec):
         """Straight to the state: no command here waits for a reply, so the layer never has to pause."""
         if isinstance(event, events.DataReceived):
             self.buf += event.data
-        yield from self.state(event)
+        return self.state(event)
 
     def is_full(self) -> bool:
         return len(self.buf) > CLIENT_PIECE_BYTES and self.state in (self.wait, self.done)
@@ -126,10 +130,23 @@ class _Http1(SerialCodec, stock.Http1Connection, LayerCodec):
     def leftover(self) -> bytes:
         return bytes(self.buf.maybe_extract_at_most(len(self.buf)) or b"")
 
-    def make_pipe(self) -> CommandGenerator[None]:
-        """Keep what follows a CONNECT or an upgrade for the next codec."""
-        self.state = self.done
-        yield from ()
+    def mark_done(self, *, request: bool = False, response: bool = False) -> CommandGenerator[None]:
+        """mitmproxy's own would work out the framing of both heads again."""
+        self.request_done |= request
+        self.response_done |= response
+        if not (self.request_done and self.response_done):
+            return
+        if self.switches or self.is_last:
+            self.state = self.done  # What follows is kept for the next codec.
+            if not self.switches:
+                yield commands.CloseConnection(self.conn)
+            return
+        self.request_done = self.response_done = False
+        self.request = None
+        self.stream_id = self.stream_id + 1 if self.serves and self.stream_id else None
+        self.state = self.read_headers
+        if self.buf:
+            yield from self.state(events.DataReceived(self.conn, b""))
 
     def wait(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, events.ConnectionClosed):
@@ -230,11 +247,11 @@ class Http1Server(_Http1, stock.Http1Server):
     def send_head(self, stream_id: int, head: Request | Response, end: bool) -> Commands:
         assert isinstance(head, Response) and self.request
         head.data.http_version = b"HTTP/1.1"
-        if head.status_code >= 200 or head.status_code == 101:
-            self.chunked = False
-            if not stock.should_make_pipe(self.request, head):
+        status = head.data.status_code
+        if status >= 200 or status == 101:
+            self.chunked, self.switches = False, stock.should_make_pipe(self.request, head)
+            if not self.switches:
                 self._frame(self.request, head, end)
-            self.response = head
         yield commands.SendData(self.conn, http1.assemble_response_head(head))
 
     def _frame(self, request: Request, response: Response, end: bool) -> None:
@@ -247,6 +264,7 @@ class Http1Server(_Http1, stock.Http1Server):
         gives_up = not self.request_done and response.status_code >= 300
         if self.close_after_reply or gives_up or request.is_http10:
             fields.append((b"Connection", b"close"))
+        self.is_last = b"close" in tokens([*request.headers.fields, *fields], b"connection")
         response.headers.fields = tuple(fields)
 
     def release(self, stream: StreamState) -> Commands:
@@ -266,13 +284,24 @@ def _parse_request(lines: list[bytes]) -> Request:
     elif absolute := _ABSOLUTE.fullmatch(path):
         scheme, authority, path = absolute[1].lower(), absolute[2], b"/" + absolute[3]
     try:
-        return make_request(method, scheme, authority, path, version, _read_fields(lines[1:]))
+        return make_request(method, scheme, authority, path, version, _read_fields(lines[1:], fold=b"\r\n "))
     except (ValueError, IndexError):
         raise Refusal(Reason.BAD_REQUEST, "A header line is malformed.") from None
 
 
-def _read_fields(lines: list[bytes]) -> Fields:
-    return with_plain_length(_read_headers(lines).fields)
+def _read_fields(lines: list[bytes], *, fold: bytes) -> Fields:
+    """`fold` joins a folded field's lines. A request keeps its line break, for the gate to refuse."""
+    fields: list[tuple[bytes, bytes]] = []
+    for line in lines:
+        if line[0] in b" \t":
+            name, value = fields.pop()
+            fields.append((name, value + fold + line.strip()))
+            continue
+        name, colon, value = line.partition(b":")
+        if not (name and colon):
+            raise ValueError
+        fields.append((name, value.strip()))
+    return with_plain_length(fields)
 
 
 def _request_size(request: Request) -> int | None:
@@ -334,8 +363,8 @@ class Http1Client(_Http1, stock.Http1Client):
             )
             yield commands.CloseConnection(self.conn)
             return
-        # The gate changes the head that it is given, and `mark_done` needs the origin's own.
-        self.response = _copy(response)
+        self.switches = stock.should_make_pipe(self.request, response)
+        self.is_last = size == -1 or _ends_connection(self.request, response)
         yield Deliver(self.stream_id, response)
         yield from self.start_body(size, event)
 
@@ -350,7 +379,7 @@ class Http1Client(_Http1, stock.Http1Client):
         version, status, phrase = _read_response_line(first)
         if not 100 <= status <= 999:
             raise ValueError
-        return make_response(status, phrase, _read_fields(rest), version=version)
+        return make_response(status, phrase, _read_fields(rest, fold=b" "), version=version)
 
     def release(self, stream: StreamState) -> Commands:
         if not self.has_room(0):
@@ -360,21 +389,29 @@ class Http1Client(_Http1, stock.Http1Client):
 def _response_size(request: Request, response: Response) -> int | None:
     """The body's length, None for chunks, or -1 if it lasts until the origin hangs up."""
     fields = response.headers.fields
+    lengths = values(fields, b"content-length")
+    size: int | None = -1
     if codings := values(fields, b"transfer-encoding"):
         if [coding.lower() for coding in codings] != [b"chunked"]:  # It would hide the body from masking.
             raise ValueError
-        fields = tuple(without(fields, {b"content-length"}))
-    elif len(lengths := values(fields, b"content-length")) > 1 and len(set(lengths)) == 1:
-        fields = (*without(fields, {b"content-length"}), (b"Content-Length", lengths[0]))
-    response.headers.fields = tuple((name, value.replace(b"\r\n", b"")) for name, value in fields)
-    for length in values(fields, b"content-length"):
-        validate.parse_content_length(length)
-    return http1.expected_http_body_size(request, response)
+        size, fields = None, tuple(without(fields, {b"content-length"}))
+    elif lengths:
+        size = validate.parse_content_length(lengths[0])
+        if len(set(lengths)) > 1:
+            raise ValueError
+        if len(lengths) > 1:
+            fields = (*without(fields, {b"content-length"}), (b"Content-Length", lengths[0]))
+    response.headers.fields = fields
+    method, status = request.data.method.upper(), response.data.status_code
+    bodiless = method == b"HEAD" or status in (101, 204, 304) or (method == b"CONNECT" and status < 300)
+    return 0 if bodiless else size
 
 
-def _copy(response: Response) -> Response:
-    data = response.data
-    return make_response(data.status_code, b"", data.headers.fields, version=data.http_version)
+def _ends_connection(request: Request, response: Response) -> bool:
+    answered = tokens(response.headers.fields, b"connection")
+    if b"close" in answered or b"close" in tokens(request.headers.fields, b"connection"):
+        return True
+    return response.data.http_version != b"HTTP/1.1" and b"keep-alive" not in answered
 
 
 def closing_reply(reply: Response) -> bytes:
