@@ -236,7 +236,7 @@ def own_fields(event: str) -> dict[str, Any]:
 
 def timestamp(time: datetime) -> str:
     """As records spell it. Such strings sort as their times do."""
-    return time.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+    return time.astimezone(UTC).isoformat("T", "microseconds")[:-6] + "Z"
 
 
 def spell_time(seconds: float) -> str:

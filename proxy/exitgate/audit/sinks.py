@@ -114,7 +114,7 @@ class FileSink:
     def _follow_path(self) -> int:
         """Makes sure that the open file is the one at the path, and returns its size."""
         try:
-            status = self._path.stat()
+            status = os.stat(self.name)  # noqa: PTH116 (for every record, and `Path.stat` takes twice as long)
             if os.path.samestat(status, self._status):
                 return status.st_size
         except FileNotFoundError:

@@ -75,7 +75,8 @@ class AuditLog:
 
     def write(self, event: str, fields: Mapping[str, object]) -> None:
         with self._lock:
-            self.write_backlog()
+            if self._backlog:
+                self.write_backlog()
             self._write(event, fields)
 
     def write_or_refuse(self, event: str, fields: Mapping[str, object]) -> None:

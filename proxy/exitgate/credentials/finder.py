@@ -9,8 +9,8 @@ A job's placeholder is its client's with other last characters. So one entry fin
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 JOB_CHARS = 8
@@ -26,6 +26,7 @@ class SubstringIndex[T]:
         for number, (needle, entry) in enumerate(entries):
             self._entries.setdefault(needle, []).append((number, entry))
         self._short = {needle for needle in self._entries if len(needle) < _COVER}
+        self._shortest = min(map(len, self._entries), default=0)
         self._short_sizes = set(map(len, self._short))
         self._by_word: dict[int, list[bytes]] = {}
         for needle in self._entries.keys() - self._short:
@@ -35,14 +36,17 @@ class SubstringIndex[T]:
 
     def within(self, text: bytes) -> list[T]:
         """The entries whose strings occur in the text, in the order in which they were given."""
+        if len(text) < self._shortest:
+            return []
         words = memoryview(text)[: len(text) - len(text) % _WORD].cast("I")
         filed = self._by_word.keys() & words
         if not filed and not self._short:
             return []
         candidates = {needle for word in filed for needle in self._by_word[word]}
-        candidates |= self._short_candidates(text)
-        found = [pair for needle in candidates if needle in text for pair in self._entries[needle]]
-        return [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
+        if self._short:
+            candidates |= self._short_candidates(text)
+        found = [pair for needle in candidates if text.find(needle) >= 0 for pair in self._entries[needle]]
+        return [entry for _, entry in sorted(found)]  # No two have the same number.
 
     def _short_candidates(self, text: bytes) -> set[bytes]:
         if len(self._short) <= len(text) * len(self._short_sizes):
@@ -51,8 +55,7 @@ class SubstringIndex[T]:
         return self._short & {text[at : at + size] for size in sizes for at in range(len(text) + 1)}
 
 
-@dataclass(frozen=True, slots=True)
-class PlaceholderMatch:
+class PlaceholderMatch(NamedTuple):
     start: int
     end: int
     secret: str
@@ -106,10 +109,13 @@ class PlaceholderFinder:
     def find(self, data: bytes) -> list[PlaceholderMatch]:
         if len(data) < self._shortest:
             return []
-        readings = data + b"\n" + unquote_to_bytes(data) if b"%" in data else data
-        if not (present := self._index.within(readings.lower())):
+        readings = data + b"\n" + unquote_to_bytes(data) if data.count(b"%") else data
+        present = self._index.within(readings.lower())
+        if not present:
             return []
         found = [hit for placeholder in present for hit in placeholder.hits(data)]
+        if len(found) == 1:
+            return found
         hits: list[PlaceholderMatch] = []
         for hit in sorted(found, key=lambda hit: (hit.start, -hit.end)):
             if not hits or hit.start >= hits[-1].end:

@@ -181,7 +181,8 @@ class Keyring(Placeholders):
     def redact(self, text: str) -> str:
         """For the log and for messages: `{NAME}` for a secret, and `{key:KIND}` for any other key."""
         data = text.encode(errors="surrogatepass")
-        return _marked(text, data, self.find_all(data) + keys_to_redact(data, self.patterns), "{{{}}}".format)
+        found = self.find_all(data) + keys_to_redact(data, self.patterns)
+        return _marked(text, data, found, "{{{}}}".format) if found else text
 
     def replace_secrets(self, text: str, mark: Callable[[str], str]) -> str:
         """The text with its secret's mark for every value and every placeholder."""

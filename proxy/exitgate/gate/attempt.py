@@ -131,7 +131,7 @@ class Attempt:
         path = self.path and self.redact(self.path)
         # Split at `;` as well, the rest of a value would be logged as a key.
         pairs = query_pairs(self.query and self.redact(self.query), "&")
-        keys = list(dict.fromkeys(key for key, _ in islice(pairs, QUERY_KEYS)))
+        keys = list({key: None for key, _ in islice(pairs, QUERY_KEYS)})
         record: RequestRecord = {
             "id": self.flow.id,
             "client": self.client or (None if self.snapshot.policy.shared else DEFAULT_CLIENT),

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from exitgate.gate.flow import ConnectionInfo, Flow
 from exitgate.gate.settings import Snapshot
-from exitgate.http.fields import TOKEN, Fields, cgi_name, has_sound_length, values, well_formed, without
+from exitgate.http.fields import TOKEN, Fields, cgi_name, has_sound_length, values, well_formed
 from exitgate.http.messages import Request, is_websocket
 from exitgate.http.query import has_too_many_keys
 from exitgate.limits import HEAD_BYTES, QUERY_KEYS, head_too_large
@@ -36,7 +36,12 @@ _NOT_IN_TRAILERS = (
 
 
 def tunnel_target(connect: Request, scheme: Scheme) -> Target:
-    target = _parse(connect.data.authority, "tcp", "The CONNECT target")
+    return _tunnel_target(connect.data.authority, scheme)
+
+
+@lru_cache(maxsize=256)
+def _tunnel_target(authority: bytes, scheme: Scheme) -> Target:
+    target = _parse(authority, "tcp", "The CONNECT target")
     return Target(scheme, target.host, target.port)
 
 
@@ -86,23 +91,27 @@ def normalise(
     """Check `request`, and leave it with one Host field and none that could redirect it."""
     if target.scheme == "tcp":
         return PolicyRequest(target, "CONNECT", "", client=client, time=time.time())
-    _check_syntax(request)
+    fields, websocket = request.headers.fields, is_websocket(request)
+    hosts = values(fields, b"host")
+    _check_syntax(request, hosts, websocket=websocket)
     _check_size(request)
-    host = _agreed_host(connection_info, request, target)
-    fields = [(name, value) for name, value in request.headers.fields if cgi_name(name) not in _REDIRECTING]
-    request.headers.fields = ((b"Host", host), *without(fields, {b"host"}))
+    kept, named = [(b"Host", _agreed_host(connection_info, request, hosts, target))], []
+    for field in fields:
+        name = cgi_name(field[0])
+        if name in _OVERRIDES:
+            named.append(field[1].decode("latin-1"))
+        if name != b"host" and name not in _REDIRECTING:
+            kept.append(field)
+    request.headers.fields = tuple(kept)
     path, _, query = request.data.path.decode("latin-1").partition("?")
     if has_too_many_keys(query):
         raise Refusal(Reason.TOO_LARGE, f"The query has over {QUERY_KEYS:,} keys.", status=414)
-    method = "WS" if is_websocket(request) else request.data.method.decode()
-    named = (value.decode("latin-1") for name, value in fields if cgi_name(name) in _OVERRIDES)
-    overrides = overrides_of(named, query)
-    return PolicyRequest(target, method, path, overrides, client=client, time=time.time(), query=query)
+    method = "WS" if websocket else request.data.method.decode()
+    return PolicyRequest(target, method, path, overrides_of(named, query), client, time.time(), query=query)
 
 
-def _check_syntax(request: Request) -> None:
+def _check_syntax(request: Request, hosts: list[bytes], *, websocket: bool) -> None:
     method, path, fields = request.data.method, request.data.path, request.headers.fields
-    lengths = values(fields, b"content-length")
     if not TOKEN.fullmatch(method) or method.upper() in (b"CONNECT", b"WS"):
         raise _bad("The method is malformed, or is not one that can be sent here.")
     if not _PATH.fullmatch(path) and (method, path) != (b"OPTIONS", b"*"):
@@ -111,22 +120,25 @@ def _check_syntax(request: Request) -> None:
         raise _bad("A header has a malformed name, or a line break in its value.")
     if not has_sound_length(fields):
         raise _bad("Content-Length is malformed or repeated.")
-    hosts = len(values(fields, b"host"))
-    if hosts > 1 or not (hosts or request.data.authority or request.is_http10):
+    if len(hosts) > 1 or not (hosts or request.data.authority or request.is_http10):
         raise _bad("A request must have exactly one Host header.")
-    if is_websocket(request) and (lengths not in ([], [b"0"]) or values(fields, b"transfer-encoding")):
+    if websocket and (
+        values(fields, b"content-length") not in ([], [b"0"]) or values(fields, b"transfer-encoding")
+    ):
         raise _bad("A WebSocket handshake can have no body.")
 
 
 def _check_size(request: Request) -> None:
     size = len(request.data.method) + len(request.data.path)
-    if size + sum(len(name) + len(value) + 4 for name, value in request.headers.fields) > HEAD_BYTES:
+    if size + sum([len(name) + len(value) + 4 for name, value in request.headers.fields]) > HEAD_BYTES:
         raise head_too_large(in_url=size > HEAD_BYTES)
 
 
-def _agreed_host(connection_info: ConnectionInfo, request: Request, target: Target) -> bytes:
+def _agreed_host(
+    connection_info: ConnectionInfo, request: Request, hosts: list[bytes], target: Target
+) -> bytes:
     """The Host to send: the client's spelling if it is a usual one, since a signature may cover it."""
-    claims = [("The Host header", value) for value in values(request.headers.fields, b"host")]
+    claims = [("The Host header", value) for value in hosts]
     if request.data.authority:
         claims.append(("The request's URL", request.data.authority))
     if connection_info.sni:
@@ -147,7 +159,7 @@ def _agreed_host(connection_info: ConnectionInfo, request: Request, target: Targ
 def removed_headers(request: Request) -> list[str]:
     """Those that `normalise` or the engine will take out, beside what belongs to one connection anyway."""
     unsupported = b"sec-websocket-extensions" if is_websocket(request) else b"upgrade"
-    names = (name.lower() for name, _ in request.headers.fields)
+    names = [name.lower() for name, _ in request.headers.fields]
     return [name.decode() for name in names if name == unsupported or cgi_name(name) in _REDIRECTING]
 
 

@@ -24,17 +24,12 @@ from exitgate.reasons import Reason, Refusal
 
 @dataclass(frozen=True, slots=True)
 class InjectionPlan:
+    names: tuple[str, ...]
+    """Of the secrets that the request is to carry."""
     _decision: Decision
     _head: HeadPlan
     _body: body.BodyPlan | None
     _signing: sigv4.Signing | None
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        in_body = self._body.secrets if self._body else ()
-        return tuple(
-            sorted({*self._head.secrets, *in_body, *(self._signing.keys.names if self._signing else ())})
-        )
 
     @property
     def removed(self) -> tuple[str, ...]:
@@ -74,7 +69,8 @@ async def plan(
         raise Refusal(Reason.SECRET_NOT_ALLOWED, why)
     if signed:
         signed = await prepare(flow, signed, may_mint=decision.other_credentials)
-    return InjectionPlan(decision, head, in_body, signed)
+    names = {*head.secrets, *(in_body.secrets if in_body else ()), *(signed.keys.names if signed else ())}
+    return InjectionPlan(tuple(sorted(names)), decision, head, in_body, signed)
 
 
 async def _plan_body(

@@ -20,6 +20,7 @@ _BODY_KINDS: dict[bytes, BodyKind] = {
 }
 TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _LEADING_ZEROS = re.compile(rb"\A0+(?=[0-9])")
+_AS_CGI = bytes(range(256)).lower().replace(b"_", b"-")
 _LINE_BREAK = re.compile(rb"[\0\r\n]")
 
 _HOP_BY_HOP = frozenset(
@@ -34,12 +35,12 @@ def values(fields: Fields, name: bytes) -> list[bytes]:
 
 def cgi_name(name: bytes) -> bytes:
     """CGI and its heirs read `_` in a header's name as `-`."""
-    return name.lower().replace(b"_", b"-")
+    return name.translate(_AS_CGI)
 
 
 def cgi_values(fields: Fields, name: bytes) -> list[bytes]:
     """With those of the fields that only some origins take for `name`."""
-    return [value for key, value in fields if cgi_name(key) == name]
+    return [value for key, value in fields if key.translate(_AS_CGI) == name]
 
 
 def tokens(fields: Fields, name: bytes) -> list[bytes]:
@@ -82,7 +83,7 @@ def well_formed(fields: Fields) -> bool:
     if not fields:
         return True
     names, texts = zip(*fields, strict=True)
-    return all(map(TOKEN.fullmatch, names)) and not _LINE_BREAK.search(b"".join(texts))
+    return all(names) and bool(TOKEN.fullmatch(b"".join(names))) and not _LINE_BREAK.search(b"".join(texts))
 
 
 def changed_names(before: Fields, after: Fields) -> tuple[str, ...]:

@@ -41,7 +41,7 @@ class QuickHeaders(Headers):
 def is_websocket(request: Request) -> bool:
     return (
         request.data.method == b"GET"
-        and request.is_http11
+        and request.data.http_version == b"HTTP/1.1"
         and b"websocket" in tokens(request.headers.fields, b"upgrade")
     )
 

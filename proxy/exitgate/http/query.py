@@ -6,15 +6,18 @@ from urllib.parse import unquote_to_bytes
 
 from exitgate.limits import QUERY_KEYS
 
+_PAIR = {ends: re.compile(rb"(?=[^%b])([^=%b]*)=?([^%b]*)" % (ends, ends, ends)) for ends in (b"&", b"&;")}
+
 
 def pairs(form: bytes, separators: bytes = b"&") -> Iterator[tuple[bytes, int, int]]:
     """Each key as it was sent, and where its value begins and ends."""
-    for found in re.finditer(rb"(?=[^%b])([^=%b]*)=?([^%b]*)" % ((separators,) * 3), form):
+    for found in _PAIR[separators].finditer(form):
         yield found[1], *found.span(2)
 
 
 def unescape(text: bytes) -> bytes:
-    return unquote_to_bytes(text.replace(b"+", b" "))
+    text = text.replace(b"+", b" ")
+    return unquote_to_bytes(text) if text.count(b"%") else text
 
 
 def query_pairs(query: str, separators: str = "&;") -> Iterator[tuple[str, str]]:

@@ -144,6 +144,8 @@ def _decision(
         inject = tuple(injection for injection in inject if secrets.issuperset(injection.secrets))
     accepting = (_accepts_other_credentials(service, matches.readings) for service in known.services)
     services = [binding.service for binding in matches.on_target]
+    limited = [service for service in services if service.rate or service.max_upload is not None]
+    scans = [service.scan for service in services if service.scan]
     model_rule = matches.readings.model_rule_for_websocket(matches.on_target)
     return Decision(
         verdict=row.verdict,
@@ -157,10 +159,8 @@ def _decision(
         guarded=guarded,
         guarded_headers=known.injected_headers,
         other_credentials=bool(known.services) and all(accepting),
-        limited_services=tuple(
-            service for service in services if service.rate or service.max_upload is not None
-        ),
-        scan=strictest_scan(service.scan for service in services if service.scan),
+        limited_services=tuple(limited),
+        scan=strictest_scan(scans) if scans else None,
         asked=bool(matches.asked),
         waivable=row.reason in _NOT_ALLOWED and not matches.asked and not model_rule,
         unread=frozenset(matches.readings.unread),
@@ -190,7 +190,7 @@ def _secrets_to_send(
     # The most specific service comes last, so that its header replaces the others'.
     for binding, permitted in reversed(matches.permitted.items()):
         service = binding.service
-        if not service.secrets or binding.route != carrier.route:
+        if not service.secrets or (binding is not carrier and binding.route != carrier.route):
             continue
         if matches.readings.possible_for(service) - permitted:
             continue
@@ -209,7 +209,7 @@ def _guarded(
     services = [binding.service for binding in (matches.on_target if matches.granting else matches.named)]
     own = {name for each in services if not client or each.name in client.services for name in each.secrets}
     others = [spec for spec in known.in_head if spec.name not in own]
-    return (*(policy.secrets[name] for name in sorted(own)), *others)
+    return (*[policy.secrets[name] for name in sorted(own)], *others)
 
 
 def _accepts_other_credentials(service: Service, readings: RequestReadings) -> bool:

@@ -75,7 +75,7 @@ class RequestReadings:
         return self._with_literal_slash
 
     def matched_by(self, rule: Rule) -> ReadingSet:
-        if rule.restrictive and self._request.target.scheme == "tcp":
+        if self._request.target.scheme == "tcp" and rule.restrictive:
             return self._all
         if rule.methods is not None and rule.methods.isdisjoint(self._methods):
             return NO_READINGS
@@ -110,6 +110,8 @@ class RequestReadings:
         return method, None if self._paths is None else self._paths[column]
 
     def operations(self, among: ReadingSet) -> tuple[Operation, ...]:
+        if not self._request.operations:
+            return ()
         found: dict[Operation, None] = {}
         for row, (_, operation) in enumerate(self._rows):
             if operation and (among.bits >> row * self._width) & self._all_columns:
@@ -137,13 +139,18 @@ class RequestReadings:
             paths = self._folded_segments
         if is_git:
             paths = [repository_of(segments) for segments in paths]
-        if not rule.restrictive and len(patterns) > 1 and not (paths[0] and patterns[0].matches(paths[0])):
+        if len(patterns) > 1 and not rule.restrictive and not (paths[0] and patterns[0].matches(paths[0])):
             # The other readings of a rule's own path allow only a request that is spelled as the rule is.
             patterns = patterns[:1]
         columns = 0
         for column, path in enumerate(paths):
-            if path and (not patterns or any(pattern.matches(path) for pattern in patterns)):
+            if not path:
+                continue
+            if not patterns:
                 columns |= 1 << column
+            for pattern in patterns:
+                if pattern.matches(path):
+                    columns |= 1 << column
         return columns
 
     def _cells(
@@ -163,10 +170,10 @@ def _paths_to_match(path: str, bindings: Iterable[HostBinding]) -> list[str] | N
     """The path's readings, if some rule looks at paths. None if they cannot be listed."""
     for binding in bindings:
         service = binding.service
-        others = chain(
-            service.quiet, service.other_credentials, (capture.rule for capture in service.capture)
-        )
-        for rule in chain(service.allow, service.ask, service.deny, others):
+        captures = [capture.rule for capture in service.capture]
+        for rule in chain(
+            service.allow, service.ask, service.deny, service.quiet, service.other_credentials, captures
+        ):
             if rule.paths or rule.scope:
                 return readings(path) if path.startswith("/") or path == "*" else None
     return [path]
@@ -200,11 +207,11 @@ class Matches:
         self.granting = [binding for binding in self.serving if not binding.service.only_denies]
         """The usable ones that have more than `deny` rules."""
 
-        denying = _one_per_service(b for b in named if b.service.deny and b.entry.denies_at(target))
+        denying = _one_per_service([b for b in named if b.service.deny and b.entry.denies_at(target)])
         asking = self.on_target
         if asking and target.scheme == "tcp":
             # A raw tunnel can carry HTTP, so the `ask` rules of HTTP services on its port hold too.
-            asking = _one_per_service(binding for binding in named if binding.entry.port == target.port)
+            asking = _one_per_service([binding for binding in named if binding.entry.port == target.port])
         self.rules: list[Rule] = []
         """Every rule that matches some reading: `deny`, then `ask`, then `allow`."""
         self.denied = self._match("deny", denying)
@@ -242,7 +249,9 @@ class Matches:
         for binding in bindings:
             for rule in getattr(binding.service, kind):
                 matched = self.readings.matched_by(rule)
-                if matched and rule.restrictive:
+                if matched is NO_READINGS:
+                    continue
+                if rule.restrictive:
                     matched &= self.readings.possible_for(binding.service)
                 if matched:
                     self.rules.append(rule)
@@ -252,7 +261,7 @@ class Matches:
 
 def bindings_for(target: Target, named: list[HostBinding]) -> list[HostBinding]:
     """Of the bindings for a name, the most specific one of each service that matches the scheme and port."""
-    serving = _one_per_service(binding for binding in named if binding.entry.serves(target))
+    serving = _one_per_service([binding for binding in named if binding.entry.serves(target)])
     if serving and target.scheme == "tcp" and _http_wins(serving[0], named):
         return []
     return serving
@@ -268,7 +277,9 @@ def _http_wins(tunnel: HostBinding, named: list[HostBinding]) -> bool:
     return False
 
 
-def _one_per_service(bindings: Iterable[HostBinding]) -> list[HostBinding]:
+def _one_per_service(bindings: list[HostBinding]) -> list[HostBinding]:
+    if len(bindings) < 2:
+        return bindings
     first: dict[str, HostBinding] = {}
     for binding in bindings:
         first.setdefault(binding.service.name, binding)

@@ -1,7 +1,8 @@
 """Path patterns. Matching never backtracks: its cost is at most the path's length times the pattern's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Self
 
 from exitgate.policy.readings import fold_case
@@ -24,6 +25,8 @@ class PathPattern:
     """The stretches of segments between one `**` and the next."""
     restrictive: bool
     """For `deny` and `ask`: it takes case-folded paths, and a lone `*` matches an empty segment too."""
+    prefix: list[str] = field(compare=False)
+    """The segments before its first star. Most paths that it does not match differ there."""
 
     @classmethod
     def compile(cls, path: str, *, restrictive: bool) -> Self:
@@ -36,9 +39,12 @@ class PathPattern:
                 runs[-1].append(tuple(map(fold_case, pieces) if restrictive else pieces))
             else:
                 runs[-1].append(fold_case(segment) if restrictive else segment)
-        return cls(tuple(map(tuple, runs)), restrictive)
+        prefix = [str(glob) for glob in takewhile(lambda glob: isinstance(glob, str), runs[0])]
+        return cls(tuple(map(tuple, runs)), restrictive, prefix)
 
-    def matches(self, segments: Sequence[str]) -> bool:
+    def matches(self, segments: list[str]) -> bool:
+        if segments[: len(self.prefix)] != self.prefix:
+            return False
         if self._spans(segments):
             return True
         return self.restrictive and not segments[-1] and self._spans(segments[:-1])

@@ -88,6 +88,8 @@ def _protocol_request(kind: str, url: str, *names: str) -> PolicyRequest:
 
 def overrides_of(header_values: Iterable[str], query: str) -> tuple[str, ...]:
     """The methods that the values of method-override headers name, and those that the query does."""
-    in_query = (unquote_plus(value) for key, value in query_pairs(query) if key.lower() in _OVERRIDE_KEYS)
-    named = (word.strip().upper() for value in (*header_values, *in_query) for word in value.split(","))
+    values = list(header_values)
+    if "%" in query or "method" in query.lower():  # Otherwise no key is an override.
+        values += [unquote_plus(value) for key, value in query_pairs(query) if key.lower() in _OVERRIDE_KEYS]
+    named = [word.strip().upper() for value in values for word in value.split(",")]
     return tuple(dict.fromkeys(filter(None, named)))

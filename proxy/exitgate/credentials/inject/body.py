@@ -44,7 +44,7 @@ class BodyPlan:
 
 def wants_body(guarded: Sequence[SecretSpec], fields: Fields) -> bool:
     """Whatever is allowed: a request that may have no secret can still carry a stranger's."""
-    return bool(_field_names(guarded)) and body_kind(fields) != "other"
+    return bool(foreign.names_of(guarded, "body")) and body_kind(fields) != "other"
 
 
 def plan_body(

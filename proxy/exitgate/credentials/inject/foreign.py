@@ -7,7 +7,7 @@ Names are compared loosely, because origins fold their case and their punctuatio
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from exitgate.credentials import refusals
 from exitgate.credentials.finder import PlaceholderFinder, replace
@@ -48,14 +48,14 @@ _VALUE = rb"(?:%b[ \t]+)?%b(?:[,;:] ?%b)*|%b?"
 _OWN_VALUE = _VALUE % (_USUAL_SCHEME, _ITEM, _ITEM, _USUAL_SCHEME)
 _OWN_AUTHORIZATION = _VALUE % (_ANY_SCHEME, _ITEM, _ITEM, _USUAL_SCHEME)
 _OWN_COOKIE = rb'(?:[^=\s,\xff]+=)?(?:\xff|"\xff")'
-_WITHOUT_SIGNS = dict.fromkeys(code for code in range(128) if not chr(code).isalnum())
+_SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())
 _EMAIL = rb"[\w.+-]{1,64}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+(?:/token)?"
 _WORD = rb"(?:(?:[A-Z][a-z]{2,15}){1,3}|[a-z]{0,19}|[A-Z]{1,8})[0-9]{0,4}"
 
 
 def loosely(name: str) -> str:
     if name.isascii():
-        return name.lower().translate(_WITHOUT_SIGNS)
+        return name.encode().translate(None, _SIGNS).lower().decode()
     return "".join(filter(str.isalnum, name.upper().casefold()))
 
 
@@ -64,12 +64,25 @@ def _all_loosely(names: tuple[str, ...]) -> frozenset[str]:
     return frozenset(map(loosely, names))
 
 
+@lru_cache(maxsize=1024)
+def _names_in(places: frozenset[SecretLocation], kinds: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(loosely(place.name) for place in places if place.kind in kinds)
+
+
 def names_of(guarded: Iterable[SecretSpec], *kinds: str) -> set[str]:
-    return {loosely(place.name) for spec in guarded for place in spec.places if place.kind in kinds}
+    names: set[str] = set()
+    for spec in guarded:
+        names |= _names_in(spec.places, kinds)
+    return names
+
+
+@cache
+def _shape(pattern: bytes) -> re.Pattern[bytes]:
+    return re.compile(pattern, re.IGNORECASE)
 
 
 def is_own(finder: PlaceholderFinder, value: bytes) -> bool:
-    return bool(re.fullmatch(_OWN_VALUE, _outline(finder, value), re.IGNORECASE))
+    return bool(_shape(_OWN_VALUE).fullmatch(_outline(finder, value)))
 
 
 def check_headers(
@@ -81,7 +94,7 @@ def check_headers(
         if name == "cookie":
             _check_cookies(finder, value)
         elif loosely(name) in names:
-            _check_header(finder, SecretLocation("header", name), value)
+            _check_header(finder, name, value)
 
 
 def check_query(finder: PlaceholderFinder, query: bytes, guarded: Sequence[SecretSpec]) -> None:
@@ -93,7 +106,7 @@ def check_query(finder: PlaceholderFinder, query: bytes, guarded: Sequence[Secre
 
 
 def foreign_keys(finder: PlaceholderFinder, form: bytes, names: set[str]) -> Iterator[str]:
-    for separators in (b"&", b"&;") if b";" in form else (b"&",):
+    for separators in (b"&", b"&;") if form.count(b";") else (b"&",):
         for raw_key, start, end in pairs(form, separators):
             key = unescape(raw_key).decode(errors="replace")
             if start < end and is_watched(key, names) and not is_own(finder, unescape(form[start:end])):
@@ -120,10 +133,11 @@ def check_body_type(fields: Fields, guarded: Sequence[SecretSpec]) -> None:
             raise refusals.unreadable_body("of its Content-Type")
 
 
-def _check_header(finder: PlaceholderFinder, place: SecretLocation, value: bytes) -> None:
-    shape = _OWN_AUTHORIZATION if place.name.endswith("authorization") else _OWN_VALUE
-    if re.fullmatch(shape, _outline(finder, value), re.IGNORECASE):
+def _check_header(finder: PlaceholderFinder, name: str, value: bytes) -> None:
+    shape = _OWN_AUTHORIZATION if name.endswith("authorization") else _OWN_VALUE
+    if _shape(shape).fullmatch(_outline(finder, value)):
         return
+    place = SecretLocation("header", name)
     if not (login := basic(value)):
         raise refusals.foreign(place)
     user, _, password = _outline(finder, login[1]).partition(b":")

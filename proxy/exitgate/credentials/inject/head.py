@@ -63,10 +63,11 @@ def plan(
     """`allowed` names the secrets that this request may carry; `guarded` are those of its host's services."""
     finder = placeholders.finder
     _forbid(finder, host.encode(errors="replace"), "the host name")
-    _forbid(finder, b"\n".join(name for name, _ in fields), "a header's name")
+    _forbid(finder, b"\n".join([name for name, _ in fields]), "a header's name")
     target_slots = list(_target_slots(finder, target))
     headers = _header_slots(finder, fields)
-    for slot in _slots(target_slots, headers):
+    slots = _slots(target_slots, headers)
+    for slot in slots:
         slot.check(placeholders, allowed, client)
 
     refuses_others = bool(guarded) and not other_credentials
@@ -84,12 +85,14 @@ def plan(
         foreign.check_body_type(fields, guarded)
     removed: tuple[str, ...] = ()
     if guarded:
-        sent = limit_encodings(list(_without_other_cookies(finder, fields)) if refuses_others else fields)
+        sent = limit_encodings(_without_other_cookies(finder, fields) if refuses_others else fields)
         if sent != list(fields):
             headers = _header_slots(finder, sent)
+            slots = _slots(target_slots, headers)
             removed = changed_names(fields, sent)
-    secrets = secrets_in(_slots(target_slots, headers))
-    if added := injections_to_add(injections, fields, secrets):
+    secrets = secrets_in(slots)
+    added = injections_to_add(injections, fields, secrets)
+    if added:
         secrets = tuple(sorted({*secrets, *(name for each in added for name in each.secrets)}))
     return HeadPlan(secrets, refuses_others, removed, target, target_slots, headers, added)
 
@@ -144,12 +147,14 @@ def _refuse_foreign(
     foreign.check_query(finder, target.partition(b"?")[2], guarded)
 
 
-def _without_other_cookies(finder: PlaceholderFinder, fields: Fields) -> Iterator[tuple[bytes, bytes]]:
+def _without_other_cookies(finder: PlaceholderFinder, fields: Fields) -> Fields:
+    kept = []
     for name, value in fields:
         if name.lower() != b"cookie":
-            yield name, value
+            kept.append((name, value))
         elif own := [cookie for cookie in value.split(b";") if finder.find(cookie)]:
-            yield name, b";".join(own).strip()
+            kept.append((name, b";".join(own).strip()))
+    return kept
 
 
 def plan_head(
@@ -164,7 +169,7 @@ def plan_head(
     if request.target.scheme == "tcp":  # Its CONNECT is addressed to the gate: none of it goes on.
         fields = ()
     signing = None
-    if any(spec.signing for spec in decision.guarded):
+    if any([spec.signing for spec in decision.guarded]):
         signing = sigv4.plan(placeholders, target, fields, allowed=decision.secrets, client=request.client)
     head = plan(
         placeholders,

@@ -39,7 +39,9 @@ class Leases:
 
     async def renew(self, names: Collection[str]) -> None:
         """Waits only for those that have expired."""
-        await renew({self.by_secret[name] for name in names if name in self.by_secret})
+        leases = {self.by_secret[name] for name in names if name in self.by_secret}
+        if leases:
+            await renew(leases)
 
 
 async def renew(leases: Collection["Lease"]) -> None:
