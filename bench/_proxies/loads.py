@@ -194,7 +194,6 @@ LOADS = {
         "connection",
         partial(_requests, clients=CLIENTS, connections=30, requests=1),
     ),
-    # The gate gives a POST no connection that another client has used, so each dials the origin too.
     "post": Load(
         f"New connections with one POST each, {CLIENTS} at a time",
         "connection",

@@ -60,7 +60,8 @@ def _harmless_if_unread(request: Request, ahead: list[Part]) -> bool:
         return True
     body = b"".join(part for part in ahead if isinstance(part, bytes))
     framed_by_length = declared_length(request.headers.fields) is not None
-    return framed_by_length and body.endswith((b"}", b"]")) and b"\n" not in body and b"\r" not in body
+    bracketed = body.startswith((b"{", b"[")) and body.endswith((b"}", b"]"))
+    return framed_by_length and bracketed and b"\n" not in body and b"\r" not in body
 
 
 def has_body(ahead: list[Part]) -> bool:

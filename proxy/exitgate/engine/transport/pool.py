@@ -6,6 +6,8 @@ vetted for the new request.
 
 import asyncio
 import enum
+import math
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,8 +17,10 @@ from exitgate.engine.mitm.http1 import Http1Client
 from exitgate.engine.mitm.http2 import Http2Client
 from exitgate.engine.transport.connection import Connection, Stream
 from exitgate.engine.transport.dial import dial
+from exitgate.engine.transport.keepalive import BRIEF_IDLE_SECONDS, is_dependable, safe_idle_seconds
 from exitgate.engine.transport.liveness import Liveness
 from exitgate.gate.flow import Destination
+from exitgate.http.messages import Response
 from exitgate.limits import POOL_SECONDS
 from exitgate.network.upstream_proxy import UpstreamProxy
 from exitgate.policy.hosts import Target
@@ -53,6 +57,10 @@ class OriginConnection:
     """The client's connection whose request it carried last."""
     carried_body: bool = False
     """It has carried a body, which an HTTP/1 origin may have left unread."""
+    dependable: bool = False
+    """Its last reply came from a server that leaves no body unread, and says when it will close."""
+    safe_idle: float = math.inf
+    """After this many idle seconds, the origin is about to close it."""
     liveness: Liveness | None = None
     """For HTTP/2."""
 
@@ -63,13 +71,31 @@ class OriginConnection:
             self.last_user, self.carried_body = client, self.carried_body or has_body
         return self.connection.open(self.codec.next_stream_id()) if self.codec else self.connection.streams[0]
 
+    def note_reply(self, head: Response) -> None:
+        if not self.connection.codec.multiplexed:
+            self.dependable, self.safe_idle = is_dependable(head), safe_idle_seconds(head)
+
     def suits(self, client: Connection | None, *, repeatable: bool) -> bool:
-        """An HTTP/1 origin may close at any moment: only what can be sent again takes another's."""
-        return self.has_room and (self.last_user in (None, client) or (repeatable and not self.carried_body))
+        """An HTTP/1 origin may close at any moment, and a request that is not `repeatable` then fails."""
+        if not self.has_room:
+            return False
+        if self.last_user is None or (repeatable and not self.carried_body):
+            return True
+        idle = time.monotonic() - self.connection.heard_at
+        if idle > self.safe_idle:
+            return False
+        if self.last_user is client:
+            return True
+        # Clients that have no name share a pool, and are told apart by their address's scheduler.
+        same_sender = client is not None and client.scheduler is self.connection.scheduler
+        left_behind = same_sender and self.last_user.gone
+        return left_behind and self.dependable and (repeatable or idle < BRIEF_IDLE_SECONDS)
 
     @property
     def orphaned(self) -> bool:
-        return self.carried_body and self.last_user is not None and self.last_user.gone
+        """No request can take it any more."""
+        left_behind = self.last_user is not None and self.last_user.gone
+        return left_behind and self.carried_body and not self.dependable
 
     @property
     def has_room(self) -> bool:
