@@ -202,7 +202,7 @@ class Relay:
             body.invite()
             self._upload = self._share.create_task(partial(self._upload_rest, forward, stream))
         response = await self._final_head(request, stream, forward)
-        origin.note_reply(response)
+        self._pool.note_reply(origin, response)
         stream.repeatable = False
         body.forget_sent()
         if protocol is UpstreamProtocol.HTTP1_TO_PROXY and response.status_code == 407:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+from typing import NamedTuple
 
 import aiohappyeyeballs
 
@@ -10,6 +11,7 @@ from exitgate.engine.mitm.codec import StreamBroken
 from exitgate.engine.mitm.http1 import Http1Client
 from exitgate.engine.transport.connection import Connection
 from exitgate.engine.transport.listener import is_reserved
+from exitgate.engine.transport.sessions import SessionCache, SessionKey
 from exitgate.engine.transport.tls import Tls, origin_context
 from exitgate.gate.flow import Destination
 from exitgate.http.messages import END, make_request
@@ -17,27 +19,41 @@ from exitgate.network.listen import format_address
 from exitgate.network.upstream_proxy import UpstreamProxy
 
 
-async def dial(destination: Destination, *, http2: bool, tunnel: bool) -> tuple[Connection, tuple[str, int]]:
-    """A link of raw bytes, inside verified TLS if the target has it, and the address that was reached.
+class Dialled(NamedTuple):
+    connection: Connection
+    """Of raw bytes, inside verified TLS if the target has it."""
+    address: tuple[str, int]
+    session_key: SessionKey | None
 
-    Without `tunnel`, a link through the upstream proxy ends at that proxy.
-    """
-    via = destination.via
+
+async def dial(
+    destination: Destination, sessions: SessionCache, *, http2: bool, tunnel: bool, resume: bool = True
+) -> Dialled:
+    """Without `tunnel`, a connection through the upstream proxy ends at that proxy."""
+    target, via = destination.target, destination.via
     connection = Connection(is_client=False)
+    key = session = None
     try:
         if via:
             address = destination.addresses[0]
             await _reach_proxy(connection, via, address if tunnel else None)
         else:
             address = await _connect(connection, destination.addresses)
-        if destination.target.scheme == "https":
+        if target.scheme == "https":
             context = origin_context(destination.roots, http2=http2)
-            await _secure(connection, Tls(context, destination.target.host))
-    except BaseException:
+            key = SessionKey(target, context, via, address, destination.client)
+            session = sessions.find(key) if resume else None
+            await _secure(connection, Tls(context, target.host, session))
+        return Dialled(connection, address, key)
+    except BaseException as error:
         if hasattr(connection, "transport"):
             connection.abort()
-        raise
-    return connection, address
+        if key:
+            sessions.forget(key)
+        if not (session and isinstance(error, StreamBroken)):
+            raise
+    # Some servers fail a handshake that offers a session, where they should ignore the offer.
+    return await dial(destination, sessions, http2=http2, tunnel=tunnel, resume=False)
 
 
 async def _connect(connection: Connection, addresses: tuple[tuple[str, int], ...]) -> tuple[str, int]:

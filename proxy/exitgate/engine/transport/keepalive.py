@@ -8,6 +8,7 @@ that could pass for a request, whatever the server.
 
 import math
 import re
+from typing import NamedTuple
 
 from exitgate.http.fields import values
 from exitgate.http.messages import Response
@@ -21,19 +22,24 @@ _DEPENDABLE_SERVER = re.compile(
 _TIMEOUT = re.compile(rb'\btimeout *= *"?([0-9]{1,9})', re.IGNORECASE)
 
 
-def is_dependable(head: Response) -> bool:
-    """Node and Tomcat send no name, but announce a timeout. Errors and redirects are where bodies get left."""
+class KeepAlive(NamedTuple):
+    dependable: bool
+    """The origin has left no body unread, and will not close the connection at once without saying so."""
+    seconds: float
+    """After it has been idle for this long, the origin is about to close it."""
+
+
+UNKNOWN = KeepAlive(dependable=False, seconds=math.inf)
+
+
+def read_keep_alive(head: Response) -> KeepAlive:
     fields = head.headers.fields
+    succeeded = head.status_code < 300  # A body is most often left unread for an error or a redirect.
+    for value in values(fields, b"keep-alive"):
+        # Node and Tomcat give no name, but only a server that looks after its connections announces this.
+        if announced := _TIMEOUT.search(value):
+            # The origin's clock starts before ours, and a request takes time to reach it.
+            timeout = int(announced[1])
+            return KeepAlive(succeeded, max(timeout - 1, timeout / 2))
     known = any(map(_DEPENDABLE_SERVER.match, values(fields, b"server")))
-    return head.status_code < 300 and (known or _announced_timeout(head) is not None)
-
-
-def safe_idle_seconds(head: Response) -> float:
-    """Less than the origin's timeout, since its clock starts before ours and a request takes time to arrive."""
-    timeout = _announced_timeout(head)
-    return math.inf if timeout is None else max(timeout - 1, timeout / 2)
-
-
-def _announced_timeout(head: Response) -> int | None:
-    found = _TIMEOUT.search(b",".join(values(head.headers.fields, b"keep-alive")))
-    return int(found[1]) if found else None
+    return KeepAlive(succeeded and known, math.inf)

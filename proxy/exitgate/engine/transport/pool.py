@@ -6,7 +6,6 @@ vetted for the new request.
 
 import asyncio
 import enum
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -17,8 +16,9 @@ from exitgate.engine.mitm.http1 import Http1Client
 from exitgate.engine.mitm.http2 import Http2Client
 from exitgate.engine.transport.connection import Connection, Stream
 from exitgate.engine.transport.dial import dial
-from exitgate.engine.transport.keepalive import BRIEF_IDLE_SECONDS, is_dependable, safe_idle_seconds
+from exitgate.engine.transport.keepalive import BRIEF_IDLE_SECONDS, UNKNOWN, KeepAlive, read_keep_alive
 from exitgate.engine.transport.liveness import Liveness
+from exitgate.engine.transport.sessions import SessionCache, SessionKey
 from exitgate.gate.flow import Destination
 from exitgate.http.messages import Response
 from exitgate.limits import POOL_SECONDS
@@ -53,14 +53,14 @@ class OriginConnection:
     connection: Connection
     address: tuple[str, int]
     codec: Http1Client | Http2Client | None
+    session_key: SessionKey | None
+    """Until its TLS session has been kept."""
     last_user: Connection | type[_Departed] | None = None
     """The client's connection whose request it carried last."""
     carried_body: bool = False
     """It has carried a body, which an HTTP/1 origin may have left unread."""
-    dependable: bool = False
-    """Its last reply came from a server that leaves no body unread, and says when it will close."""
-    safe_idle: float = math.inf
-    """After this many idle seconds, the origin is about to close it."""
+    keep_alive: KeepAlive = UNKNOWN
+    """As its last reply showed."""
     liveness: Liveness | None = None
     """For HTTP/2."""
 
@@ -71,10 +71,6 @@ class OriginConnection:
             self.last_user, self.carried_body = client, self.carried_body or has_body
         return self.connection.open(self.codec.next_stream_id()) if self.codec else self.connection.streams[0]
 
-    def note_reply(self, head: Response) -> None:
-        if not self.connection.codec.multiplexed:
-            self.dependable, self.safe_idle = is_dependable(head), safe_idle_seconds(head)
-
     def suits(self, client: Connection | None, *, repeatable: bool) -> bool:
         """An HTTP/1 origin may close at any moment, and a request that is not `repeatable` then fails."""
         if not self.has_room:
@@ -82,20 +78,20 @@ class OriginConnection:
         if self.last_user is None or (repeatable and not self.carried_body):
             return True
         idle = time.monotonic() - self.connection.heard_at
-        if idle > self.safe_idle:
+        if idle > self.keep_alive.seconds:
             return False
         if self.last_user is client:
             return True
         # Clients that have no name share a pool, and are told apart by their address's scheduler.
         same_sender = client is not None and client.scheduler is self.connection.scheduler
         left_behind = same_sender and self.last_user.gone
-        return left_behind and self.dependable and (repeatable or idle < BRIEF_IDLE_SECONDS)
+        return left_behind and self.keep_alive.dependable and (repeatable or idle < BRIEF_IDLE_SECONDS)
 
     @property
     def orphaned(self) -> bool:
         """No request can take it any more."""
         left_behind = self.last_user is not None and self.last_user.gone
-        return left_behind and self.carried_body and not self.dependable
+        return left_behind and self.carried_body and not self.keep_alive.dependable
 
     @property
     def has_room(self) -> bool:
@@ -119,6 +115,7 @@ class Pool:
     def __init__(self) -> None:
         self._origins: dict[_Key, list[OriginConnection]] = {}
         self._dialling: dict[_Key, asyncio.Event] = {}
+        self._sessions = SessionCache()
 
     def find_reusable(
         self,
@@ -151,12 +148,13 @@ class Pool:
             done.set()
 
     async def dial(self, destination: Destination, protocol: UpstreamProtocol) -> OriginConnection:
-        connection, address = await dial(
+        connection, address, session_key = await dial(
             destination,
+            self._sessions,
             http2=protocol is UpstreamProtocol.HTTP2,
             tunnel=protocol is not UpstreamProtocol.HTTP1_TO_PROXY,
         )
-        origin = OriginConnection(connection, address, None)
+        origin = OriginConnection(connection, address, None, session_key)
         if protocol is UpstreamProtocol.HTTP2 and _agreed_on_http2(destination, connection):
             origin.codec = codec = connection.switch(Http2Client)
             origin.liveness = Liveness(connection, codec)
@@ -166,8 +164,16 @@ class Pool:
         self._origins.setdefault(_key(destination, protocol), []).append(origin)
         return origin
 
+    def note_reply(self, origin: OriginConnection, head: Response) -> None:
+        if origin.session_key:
+            self._sessions.keep(origin.session_key, origin.connection.tls[-1])
+            origin.session_key = None
+        if not origin.connection.codec.multiplexed:
+            origin.keep_alive = read_keep_alive(head)
+
     def sweep(self, now: float, patience: float) -> None:
         """`patience` is for an HTTP/2 origin that does not answer a ping."""
+        self._sessions.sweep(now)
         spare: Counter[str | None] = Counter()
         kept = 0
         for key, origins in reversed(list(self._origins.items())):

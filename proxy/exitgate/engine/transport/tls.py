@@ -1,11 +1,13 @@
 """TLS over bytes in memory, to clients and to origins.
 
 Contexts are built bare, never by `ssl.create_default_context`, which would honour `SSLKEYLOGFILE`.
-An origin's certificate is always verified, against the judged host.
+An origin's certificate is always verified, against the judged host: in this handshake, or in the recent one
+that it resumes.
 """
 
 import os
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -21,10 +23,13 @@ _RECORD = 16 * 1024
 
 
 class Tls:
-    def __init__(self, context: ssl.SSLContext, host: str | None = None) -> None:
+    def __init__(
+        self, context: ssl.SSLContext, host: str | None = None, resume: ssl.SSLSession | None = None
+    ) -> None:
         """Towards `host`, or towards a client if there is none."""
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.session = context.wrap_bio(self._incoming, self._outgoing, host is None, host)
+        self.session = context.wrap_bio(self._incoming, self._outgoing, host is None, host, resume)
+        self.started_at = time.monotonic()
         self.ready = False
         self.ended = False
         self.buffer_size = 0
@@ -100,7 +105,7 @@ class ClientTls:
 
     def __init__(self) -> None:
         self._context = _context(ssl.PROTOCOL_TLS_SERVER, http2=True)
-        self._context.num_tickets = 0
+        self._context.num_tickets = 0  # With an EC key, resuming would save next to nothing.
         self._context.sni_callback = self._on_hello
         self._choosers: WeakKeyDictionary[object, WeakMethod[ContextChooser]] = WeakKeyDictionary()
         self._contexts: dict[x509.Certificate, ssl.SSLContext] = {}
