@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import socket
 import ssl
 import struct
@@ -152,6 +153,14 @@ class SocketProtocol(asyncio.BufferedProtocol):
             data = tls.encrypt(data)
         if data:
             self.transport.write(data)
+
+    def has_unread_input(self) -> bool:
+        """Bytes, or the peer's end, have come and the loop has not got to them yet."""
+        if self._waiting_input is not None or self.transport.is_closing():
+            return True
+        poll = select.poll()
+        poll.register(self._socket.fileno(), select.POLLIN)
+        return bool(poll.poll(0))
 
     @property
     def unsent(self) -> bool:
