@@ -110,6 +110,32 @@ def test_a_post_whose_connection_is_closed_just_then_fails_and_is_not_sent_again
     assert (len(heads), origin.connections) == (2, 1)
 
 
+@pytest.mark.parametrize("last_words", [b"", b"HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n"])
+def test_a_post_avoids_a_connection_whose_end_the_busy_gate_has_not_read_yet(
+    start_gate, keep, monkeypatch, last_words
+):
+    sockets = []
+
+    def answer_once(sock):
+        sockets.append(sock)
+        read_head(sock)
+        sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        read_all(sock)
+
+    def find_after_the_end(*args, find=pool.Pool.find_reusable, **kwargs):
+        for sock in sockets:
+            sock.sendall(last_words)
+            sock.shutdown(socket.SHUT_WR)
+        time.sleep(0.05)
+        return find(*args, **kwargs)
+
+    monkeypatch.setattr(pool.Pool, "find_reusable", find_after_the_end)
+    origin = keep(ScriptedOrigin(answer_once))
+    with start_gate({"api": origin.service("http://api.test")}).tunnel("api.test:80") as sock:
+        assert [exchange(sock, request(body=b"")).status for _ in range(2)] == [200, 200]
+    assert origin.connections == 2
+
+
 def test_a_body_that_a_careless_origin_left_unread_spoils_nobodys_request(http, plain):
     plain.default = reads_body(answering({}))
     assert [visit(http).body, visit(http).body, visit(http, request("GET", b"")).body] == [b"ok"] * 3

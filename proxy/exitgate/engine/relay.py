@@ -201,6 +201,8 @@ class Relay:
         else:
             body.invite()
             self._upload = self._share.create_task(partial(self._upload_rest, forward, stream))
+        if not (repeatable or http2):  # At once, while the connection is known to be open.
+            origin.connection.flush()
         response = await self._final_head(request, stream, forward)
         self._pool.note_reply(origin, response)
         stream.repeatable = False

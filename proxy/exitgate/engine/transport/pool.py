@@ -78,14 +78,14 @@ class OriginConnection:
         if self.last_user is None or (repeatable and not self.carried_body):
             return True
         idle = time.monotonic() - self.connection.heard_at
-        if idle > self.keep_alive.seconds:
-            return False
-        if self.last_user is client:
-            return True
-        # Clients that have no name share a pool, and are told apart by their address's scheduler.
-        same_sender = client is not None and client.scheduler is self.connection.scheduler
-        left_behind = same_sender and self.last_user.gone
-        return left_behind and self.keep_alive.dependable and (repeatable or idle < BRIEF_IDLE_SECONDS)
+        if self.last_user is not client:
+            # Clients that have no name share a pool, and are told apart by their address's scheduler.
+            same_sender = client is not None and client.scheduler is self.connection.scheduler
+            if not (same_sender and self.last_user.gone and self.keep_alive.dependable):
+                return False
+            if idle > BRIEF_IDLE_SECONDS and not repeatable:
+                return False
+        return idle < self.keep_alive.seconds and not self.connection.has_unread_input()
 
     @property
     def orphaned(self) -> bool:
