@@ -30,15 +30,9 @@ class ClientShare(Scheduler):
         super().__init__(contention)
         self.name = name
         self.connections: set[Buffering] = set()
-        self.crowded = False
-        """Its buffers are over a quarter of their limit, so nothing should be kept that is not needed."""
         self._memory = memory
         self._most_buffered = most_buffered
         self._measured_at = 0.0
-
-    @property
-    def strained(self) -> bool:
-        return self.crowded or super().strained
 
     def reservation(self) -> Reservation:
         return Reservation(self._memory, self.name)

@@ -18,11 +18,16 @@ from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import Layer
 
 from exitgate.http.messages import END, Part
+from exitgate.limits import WINDOW_BYTES
 from exitgate.reasons import Refusal
 
 __all__ = ["CloseConnection", "CloseTcpConnection", "Command", "Log", "SendData"]
 
-type Commands = Iterable[Command]
+type Commands = Iterable[Command | bytes]
+"""Bytes are to be sent."""
+
+CREDIT_BYTES = WINDOW_BYTES // 4
+"""A stream's window is reopened by this much at least."""
 
 # The only options that the HTTP layers read. Fields are checked by the gate, which can then answer.
 _OPTIONS = SimpleNamespace(
@@ -57,6 +62,8 @@ class StreamState:
         self.id = stream_id
         self.buffered = 0
         """The bytes that have come and have not been taken."""
+        self.uncredited = 0
+        """The bytes that have been taken, and that the peer's window has not been reopened by."""
         self.complete = False
         """The peer has sent its end, though it may still be in the queue."""
         self.end_sent = False
@@ -101,8 +108,8 @@ class Codec(Protocol):
     def release(self, stream: StreamState) -> Commands:
         """Nobody will read or write this stream again."""
 
-    def consumed(self, stream: StreamState, size: int, *, may_widen: bool) -> Commands:
-        """The peer may send `size` more bytes."""
+    def credit(self, stream: StreamState, *, may_widen: bool) -> Commands:
+        """The peer may send as much more as is `uncredited`."""
 
     def has_backlog(self, stream_id: int) -> bool:
         """Whether data waits for the peer's window."""
@@ -139,7 +146,7 @@ class SerialCodec:
 
     multiplexed = False
 
-    def consumed(self, stream: StreamState, size: int, *, may_widen: bool) -> Commands:
+    def credit(self, stream: StreamState, *, may_widen: bool) -> Commands:
         return ()
 
     def has_backlog(self, stream_id: int) -> bool:
@@ -169,7 +176,7 @@ class RawCodec(SerialCodec):
 
     def send_part(self, stream_id: int, part: Part) -> Commands:
         if isinstance(part, bytes):
-            yield SendData(NO_CLIENT, part)
+            yield part
         else:
             yield CloseTcpConnection(NO_CLIENT, half_close=True)
 

@@ -189,12 +189,12 @@ class _Http1(SerialCodec, stock.Http1Connection, LayerCodec):
 
     def send_part(self, stream_id: int, part: Part) -> Commands:
         if isinstance(part, bytes):
-            yield commands.SendData(self.conn, b"%x\r\n%b\r\n" % (len(part), part) if self.chunked else part)
+            yield b"%x\r\n%b\r\n" % (len(part), part) if self.chunked else part
         elif part is not END:
             self.trailers = bytes(part)
         else:
             if self.chunked:
-                yield commands.SendData(self.conn, b"0\r\n%b\r\n" % self.trailers)
+                yield b"0\r\n%b\r\n" % self.trailers
             self.trailers = b""
             yield from self.mark_done(request=not self.serves, response=self.serves)
 
@@ -252,7 +252,7 @@ class Http1Server(_Http1, stock.Http1Server):
             self.chunked, self.switches = False, stock.should_make_pipe(self.request, head)
             if not self.switches:
                 self._frame(self.request, head, end)
-        yield commands.SendData(self.conn, http1.assemble_response_head(head))
+        yield http1.assemble_response_head(head)
 
     def _frame(self, request: Request, response: Response, end: bool) -> None:
         fields = list(response.headers.fields)
@@ -343,7 +343,7 @@ class Http1Client(_Http1, stock.Http1Client):
         self.chunked = not end and declared_length(head.headers.fields) is None
         if self.chunked:
             head.headers.fields += (_CHUNKED,)
-        yield commands.SendData(self.conn, http1.assemble_request_head(head))
+        yield http1.assemble_request_head(head)
 
     def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:
         if self.request is None or self.stream_id is None or isinstance(event, events.ConnectionClosed):

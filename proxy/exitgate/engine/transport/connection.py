@@ -14,6 +14,7 @@ from typing import Protocol
 
 from exitgate import faults
 from exitgate.engine.mitm.codec import (
+    CREDIT_BYTES,
     Abort,
     CloseConnection,
     CloseTcpConnection,
@@ -31,7 +32,7 @@ from exitgate.engine.mitm.codec import (
 )
 from exitgate.engine.transport.sockets import SocketProtocol
 from exitgate.engine.transport.tls import Tls
-from exitgate.http.messages import END, Part, Request, Response
+from exitgate.http.messages import END, End, Headers, Part, Request, Response
 from exitgate.limits import CLIENT_PIECE_BYTES, PIECE_BYTES
 
 SMALL_PIECE_BYTES = 2048
@@ -51,18 +52,20 @@ class Stream(StreamState):
         self._waiters: list[asyncio.Future[None]] = []
         self._handler: tuple[Callable[[], bool], asyncio.Future[None]] | None = None
 
-    def deliver(self, part: Part | Response) -> None:
-        if isinstance(part, bytes):
-            self.buffered += len(part)
-            # Crumbs are joined, or a peer that sends single bytes would cost forty times its window.
-            if self.parts and isinstance(last := self.parts[-1], bytes) and len(last) < SMALL_PIECE_BYTES:
-                self.parts[-1] = last + part
-            else:
-                self.parts.append(part)
-            if self._handler:
-                self.connection.to_handle[self] = None
-                return
-        elif part is not END and isinstance(part, Response):
+    def deliver_data(self, data: bytes) -> None:
+        self.buffered += len(data)
+        # Crumbs are joined, or a peer that sends single bytes would cost forty times its window.
+        if self.parts and isinstance(last := self.parts[-1], bytes) and len(last) < SMALL_PIECE_BYTES:
+            self.parts[-1] = last + data
+        else:
+            self.parts.append(data)
+        if self._handler:
+            self.connection.to_handle[self] = None
+        else:
+            self.wake()
+
+    def deliver(self, part: Response | Headers | End) -> None:
+        if part is not END and isinstance(part, Response):
             self.buffered += SMALL_PIECE_BYTES
             self.heads.append(part)
         else:
@@ -303,8 +306,8 @@ class Connection(SocketProtocol):
     def run(self, todo: Commands) -> None:
         try:
             for command in todo:
-                if isinstance(command, SendData):
-                    self.write(command.data)
+                if isinstance(command, bytes):
+                    self.write(command)
                 elif isinstance(command, Deliver):
                     self._deliver(command)
                 else:
@@ -318,6 +321,8 @@ class Connection(SocketProtocol):
 
     def _carry_out(self, command: Command) -> None:
         match command:
+            case SendData():
+                self.write(command.data)
             case WakeStreams():
                 self._wake()
             case CloseTcpConnection(half_close=True):
@@ -335,23 +340,29 @@ class Connection(SocketProtocol):
 
     def _deliver(self, delivery: Deliver) -> None:
         part = delivery.part
-        if isinstance(part, Request):
+        stream = self.streams.get(delivery.stream_id)
+        if isinstance(part, bytes):
+            if stream:
+                if self.congested:
+                    self._unanswered_bytes -= len(part)
+                stream.deliver_data(part)
+        elif part is not END and isinstance(part, Request):
             assert self.owner
             opened = Stream(self, delivery.stream_id)
             self.owner.opened(opened, part)
             self.streams[opened.id] = opened
-        elif stream := self.streams.get(delivery.stream_id):
-            if isinstance(part, Exception):
+        elif isinstance(part, Exception):
+            if stream:
                 stream.fail(part)
-            else:
-                if self.congested and isinstance(part, bytes):
-                    self._unanswered_bytes -= len(part)
-                stream.deliver(part)
+        elif stream:
+            stream.deliver(part)
 
     def consumed(self, stream: Stream, size: int) -> None:
-        if size and self.codec.multiplexed:
-            self.run(self.codec.consumed(stream, size, may_widen=not self.scheduler.strained))
-        self.throttle()
+        stream.uncredited += size
+        if stream.uncredited >= CREDIT_BYTES and self.codec.multiplexed:
+            self.run(self.codec.credit(stream, may_widen=not self.scheduler.strained))
+        if self.paused:
+            self.throttle()
 
     def is_behind(self, stream: Stream) -> bool:
         return self.congested or self.codec.has_backlog(stream.id)

@@ -43,6 +43,8 @@ class Scheduler:
     def __init__(self, contention: Contention | None = None) -> None:
         self.seconds = 0.0
         """All the time that this client's work has taken."""
+        self.crowded = False
+        """Its buffers are over a quarter of their limit, so nothing should be kept that is not needed."""
         self._contention = contention or Contention()
         self._loop = asyncio.get_running_loop()
         self._urgent: _Queue = deque()
@@ -58,7 +60,7 @@ class Scheduler:
     @property
     def strained(self) -> bool:
         """Its connections should take in little at a time."""
-        return self._backlog > 2 * _WOKEN_AT_ONCE
+        return self.crowded or (self.taking_turns and self._backlog > 2 * _WOKEN_AT_ONCE)
 
     @property
     def _backlog(self) -> int:

@@ -41,7 +41,7 @@ class SocketProtocol(asyncio.BufferedProtocol):
         self._outbox: list[bytes] = []
         self._outbox_size = 0
         self._flush_due = False
-        self._paused = False
+        self.paused = False
         self._loop = asyncio.get_running_loop()
         self._buffer = _read_buffer(self._loop)
         self._small_buffer = self._buffer[:CLIENT_PIECE_BYTES]
@@ -179,8 +179,8 @@ class SocketProtocol(asyncio.BufferedProtocol):
 
     def set_reading(self, reading: bool) -> None:
         reading = reading and self._waiting_input is None
-        if reading == self._paused and not self.transport.is_closing():
-            self._paused = not reading
+        if reading == self.paused and not self.transport.is_closing():
+            self.paused = not reading
             (self.transport.resume_reading if reading else self.transport.pause_reading)()
 
     def write_eof(self) -> None:
@@ -205,7 +205,7 @@ class SocketProtocol(asyncio.BufferedProtocol):
 
     def notice_reset(self) -> None:
         """While reading is paused, the loop does not."""
-        deaf = self._paused and not self.transport.is_closing()
+        deaf = self.paused and not self.transport.is_closing()
         if deaf and self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self.abort()
 
