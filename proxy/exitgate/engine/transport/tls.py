@@ -59,11 +59,12 @@ class Tls:
     def encrypt(self, data: bytes) -> bytes:
         """A little at a time, since OpenSSL's buffers grow to the most that has passed, and never shrink."""
         records, view = [], memoryview(data)
-        # A session that has failed is being closed by whoever read the failure.
-        with suppress(ssl.SSLError):
+        try:
             for start in range(0, len(data), 2 * _RECORD):
                 self.session.write(view[start : start + 2 * _RECORD])
                 records.append(self._outgoing.read())
+        except ssl.SSLError:  # A session that has failed is being closed by whoever read the failure.
+            pass
         return b"".join(records) or self._outgoing.read()
 
     def shut_down(self) -> None:
