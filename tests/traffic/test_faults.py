@@ -18,7 +18,7 @@ BEFORE_SENDING = [
     "gate.pipeline:Gate.certificate_for",
     "engine.transport.tls:_leaf_context",
     "engine.transport.connection:Connection.secure",
-    "http.messages:Headers.__init__",
+    "engine.mitm.http1:_read_fields",
     "gate.attempt:Attempt.__post_init__",
     "gate.verdicts:limit_upload",
     "gate.normalise:target_of",
