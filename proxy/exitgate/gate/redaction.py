@@ -72,10 +72,8 @@ class BodyRedactor:
         return b"".join([*parts, self._keep(piece[position:])])
 
     def _keep(self, text: bytes) -> bytes:
-        plain = self._escape + text
-        if b"\\" in plain:
-            plain = plain.replace(b"\\\\", b"_").replace(b'\\"', b"_")
-        self._in_string ^= plain.count(b'"') % 2 == 1
+        plain = (self._escape + text).replace(b"\\\\", b"__")
+        self._in_string ^= (plain.count(b'"') - plain.count(b'\\"')) % 2 == 1
         unfinished = _UNFINISHED_ESCAPE.search(plain[-5:])
         self._escape = unfinished[0] if unfinished else b""
         return text

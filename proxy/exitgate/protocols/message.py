@@ -9,6 +9,7 @@ from exitgate.http.query import query_pairs
 from exitgate.reasons import Reason
 
 MAX_JSON_ITEMS = 1_000_000
+_ALL_BUT_MARKS = bytes(range(256)).translate(None, b",{[")
 JSON_TYPES = ("application/json", "text/plain")
 _FORMS = ("application/x-www-form-urlencoded", "")
 """Rack, for one, takes a POST with no Content-Type for a form."""
@@ -74,14 +75,14 @@ class ProtocolRequest:
     @property
     def items(self) -> int:
         """No fewer than the values in the body, if that is JSON."""
-        return sum(map(self.body.count, (b",", b"{", b"[")))
+        return len(self.body.translate(None, _ALL_BUT_MARKS))
 
     @property
     def json(self) -> Json:
         # `curl -d` calls JSON a form. With no `=` in it, it holds no field for an origin that believes that.
         if self.media_type not in JSON_TYPES and (self.media_type not in _FORMS or b"=" in self.body):
             raise UnreadableRequest("its Content-Type is not application/json")
-        if self.items > MAX_JSON_ITEMS:
+        if len(self.body) > MAX_JSON_ITEMS and self.items > MAX_JSON_ITEMS:
             raise UnreadableRequest(f"it holds more than {MAX_JSON_ITEMS:,} items")
         return parse_json(self.text)
 

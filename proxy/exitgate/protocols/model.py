@@ -9,6 +9,7 @@ Keys are compared as `_fold` leaves them: Gemini takes `fileUri` and `file_uri`,
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from exitgate.http.json_body import Json, member
 from exitgate.http.query import query_pairs
@@ -73,6 +74,7 @@ def read(message: ProtocolRequest) -> Iterator[Operation]:
     if not isinstance(document, dict):
         raise UnreadableRequest("it is not a JSON object")
     yield Operation("model", terms=terms_of(message.path, message.query, document, len(message.body)))
+    fold = lru_cache(256)(_fold)  # A transcript has the same few keys many times over.
     pending: list[tuple[str | None, Json]] = [(None, top) for top in (*_in_query(message.query), document)]
     while pending:
         parent_key, item = pending.pop()
@@ -84,12 +86,14 @@ def read(message: ProtocolRequest) -> Iterator[Operation]:
                 _DATA_IN_TYPE.get(kind) if type(kind) is str else None,
             )
             for spelled, value in found.items():
-                key = _fold(spelled)
+                key = fold(spelled)
                 if value is None or key in _DATA or key in data:
                     continue
-                names = _tools(value, found) if key == "tools" else [_feature(key, spelled, value)]
-                yield from (Operation("model", name) for name in names if name)
-                if isinstance(value, dict | list):
+                if key == "tools":
+                    yield from (Operation("model", name) for name in _tools(value, found) if name)
+                elif name := _feature(key, spelled, value):
+                    yield Operation("model", name)
+                if isinstance(value, (dict, list)):
                     pending.append((key, value))
 
 
