@@ -108,7 +108,9 @@ class JobKeyring(Keyring):
     def find_all(self, data: bytes) -> list[tuple[int, int, str]]:
         found = self._shared.find_all(data)
         for name, own in self._own.items():
-            found += [(*span, name) for span in Masker([own.history()]).spans(data)]
+            for form in own.history().forms:
+                if data.find(form.anchor) >= 0:
+                    found += [(*span, name) for span in form.spans(data)]
         return found
 
     def shared_forms(self) -> FormIndex:

@@ -19,6 +19,7 @@ from exitgate.http.query import has_too_many_keys
 from exitgate.limits import HEAD_BYTES, QUERY_KEYS, head_too_large
 from exitgate.policy.decide import PolicyRequest
 from exitgate.policy.hosts import BadHost, Host, Scheme, Target, normalise_host, parse_authority
+from exitgate.policy.jobs import Params
 from exitgate.policy.request import overrides_of
 from exitgate.policy.secrets import CREDENTIAL_HEADERS, REDIRECTING_HEADERS
 from exitgate.reasons import Reason, Refusal
@@ -86,11 +87,11 @@ def evident_target(flow: Flow) -> Target | None:
 
 
 def normalise(
-    connection_info: ConnectionInfo, request: Request, target: Target, client: str | None
+    connection_info: ConnectionInfo, request: Request, target: Target, client: str | None, params: Params = ()
 ) -> PolicyRequest:
     """Check `request`, and leave it with one Host field and none that could redirect it."""
     if target.scheme == "tcp":
-        return PolicyRequest(target, "CONNECT", "", client=client, time=time.time())
+        return PolicyRequest(target, "CONNECT", "", client=client, time=time.time(), params=params)
     fields, websocket = request.headers.fields, is_websocket(request)
     hosts = values(fields, b"host")
     _check_syntax(request, hosts, websocket=websocket)
@@ -107,7 +108,9 @@ def normalise(
     if has_too_many_keys(query):
         raise Refusal(Reason.TOO_LARGE, f"The query has over {QUERY_KEYS:,} keys.", status=414)
     method = "WS" if websocket else request.data.method.decode()
-    return PolicyRequest(target, method, path, overrides_of(named, query), client, time.time(), query=query)
+    return PolicyRequest(
+        target, method, path, overrides_of(named, query), client, time.time(), query=query, params=params
+    )
 
 
 def _check_syntax(request: Request, hosts: list[bytes], *, websocket: bool) -> None:

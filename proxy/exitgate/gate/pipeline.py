@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from exitgate.gate.scanning import Scanners
 
 _MOMENT_SECONDS = 0.02
-"""A request that has waited longer is judged again, since a token or a service may have ended meanwhile."""
+"""A request that has waited longer is checked again, since a token or a service may have ended meanwhile."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +91,7 @@ class Gate:
         await self.senders.admit(attempt)
         attempt.target = target = normalise.target_of(flow.connection_info, flow.request)
         stripped = [] if target.scheme == "tcp" else normalise.removed_headers(flow.request)
-        attempt.request = normalise.normalise(flow.connection_info, flow.request, target, attempt.client)
-        attempt.head = flow.request.data.path, flow.request.headers.fields
+        self._normalise(attempt, target)
         decision, plan = await self._judge(attempt)
         await self.senders.charge(attempt)  # First, so that a job with no budget left uses up no rate.
         if not self._settings.store:  # A shared one has counted them with the budgets.
@@ -112,7 +111,7 @@ class Gate:
             decision, plan = await self._judge(attempt)  # The policy changed while it waited.
             await self.senders.charge(attempt)
         if time.monotonic() - began > _MOMENT_SECONDS:
-            self._check_again(attempt)
+            self._check_after_wait(attempt)
         plan.inject(flow, body, values)
         attempt.removed = [*stripped, *plan.removed]
         if attempt.refresh:
@@ -125,6 +124,14 @@ class Gate:
         if attempt.scan:
             attempt.scan.findings.clear()
         return admitted
+
+    def _normalise(self, attempt: Attempt, target: Target) -> None:
+        info, sent = attempt.flow.connection_info, attempt.flow.request
+        assert sent
+        attempt.request = normalise.normalise(
+            info, sent, target, attempt.client, self.senders.params(attempt)
+        )
+        attempt.head = sent.data.path, sent.headers.fields
 
     async def _judge(self, attempt: Attempt) -> tuple[Decision, secrets.InjectionPlan]:
         """Under the policy in force. If that changes while the body is being read, it starts again."""
@@ -206,10 +213,7 @@ class Gate:
             verdicts.enforce(snapshot.policy, request, decision, report_only=self._may_waive(request.target))
         if not scan.refusal:
             await scan.body(is_model_call="model" in decision.unread)
-        attempt.request = normalise.normalise(
-            flow.connection_info, flow.request, request.target, attempt.client
-        )
-        attempt.head = flow.request.data.path, flow.request.headers.fields
+        self._normalise(attempt, request.target)
 
     def _message_filler(self, attempt: Attempt) -> FillMessage | None:
         assert attempt.request and attempt.decision
@@ -369,6 +373,13 @@ class Gate:
                 self._check_again(attempt)
         except Exception as error:
             attempt.flow.end(error if isinstance(error, Refusal) else faults.report(error))
+
+    def _check_after_wait(self, attempt: Attempt) -> None:
+        """The policy is the one that judged it, but its sender, its grant or a service may have ended."""
+        if attempt.grant or self.senders.services_expire:
+            self._check_again(attempt)
+        else:
+            self.senders.identify(attempt.flow)
 
     def _check_again(self, attempt: Attempt) -> None:
         client = self.senders.identify(attempt.flow)

@@ -8,6 +8,7 @@ from exitgate.gate.attempt import Attempt
 from exitgate.gate.flow import Flow
 from exitgate.gate.normalise import identify
 from exitgate.gate.settings import GateSettings, Snapshot
+from exitgate.policy.jobs import Params
 from exitgate.policy.request import PolicyRequest
 from exitgate.reasons import Refusal
 
@@ -36,6 +37,10 @@ class Senders:
         if self.jobs:
             self.jobs.follow(snapshot)
         self.snapshot = snapshot
+        policy = snapshot.policy
+        policies = [policy, policy.ceiling.policy] if policy.ceiling else [policy]
+        self.services_expire = any(service.expires for each in policies for service in each.services.values())
+        """Whether time alone can change a decision."""
 
     async def close(self) -> None:
         if self.jobs:
@@ -94,11 +99,16 @@ class Senders:
         """A job's has the job's keyring."""
         return self.jobs.view(attempt.job).snapshot if self.jobs and attempt.job else self.snapshot
 
+    def params(self, attempt: Attempt) -> Params:
+        return self.jobs.view(attempt.job).params if self.jobs and attempt.job else ()
+
     def with_params(self, attempt: Attempt) -> PolicyRequest:
+        """A new policy may declare others."""
         assert attempt.request
-        if self.jobs and attempt.job:
-            return replace(attempt.request, params=self.jobs.view(attempt.job).params)
-        return attempt.request
+        params = self.params(attempt)
+        return (
+            attempt.request if params == attempt.request.params else replace(attempt.request, params=params)
+        )
 
     async def charge(self, attempt: Attempt) -> None:
         if self._caps:
