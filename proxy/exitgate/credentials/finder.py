@@ -104,10 +104,11 @@ class PlaceholderFinder:
             for secret, text in own.items()
         ]
         self._index = SubstringIndex((placeholder.text.lower(), placeholder) for placeholder in known)
-        self._shortest = min((len(placeholder.text) for placeholder in known), default=0)
+        self.shortest: int = min((len(placeholder.text) for placeholder in known), default=sys.maxsize)
+        """No shorter text holds one, however it is encoded."""
 
     def find(self, data: bytes) -> list[PlaceholderMatch]:
-        if len(data) < self._shortest:
+        if len(data) < self.shortest:
             return []
         readings = data + b"\n" + unquote_to_bytes(data) if data.count(b"%") else data
         present = self._index.within(readings.lower())
@@ -127,6 +128,7 @@ class JobFinder(PlaceholderFinder):
     """Finds what the policy's finder does, and tells one job's placeholders from those of other jobs."""
 
     def __init__(self, shared: PlaceholderFinder, client: str, own: Mapping[str, str]) -> None:
+        self.shortest = shared.shortest
         self._shared = shared
         self._client = client
         self._own = own

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 type Fields = Sequence[tuple[bytes, bytes]]
@@ -29,8 +30,18 @@ _HOP_BY_HOP = frozenset(
 )
 
 
+@lru_cache(maxsize=4)
+def _lower_names(fields: tuple[tuple[bytes, bytes], ...]) -> list[bytes]:
+    """A head is asked for many names in a row."""
+    return [name.lower() for name, _ in fields]
+
+
 def values(fields: Fields, name: bytes) -> list[bytes]:
-    return [value for key, value in fields if key.lower() == name]
+    names = _lower_names(tuple(fields))
+    count = names.count(name)
+    if count > 1:
+        return [value for key, value in fields if key.lower() == name]
+    return [fields[names.index(name)][1]] if count else []
 
 
 def cgi_name(name: bytes) -> bytes:
@@ -64,10 +75,10 @@ def has_sound_length(fields: Fields) -> bool:
 
 def with_plain_length(fields: Fields) -> Fields:
     """Without the zeros that may lead a Content-Length, since some peers would read it as octal."""
+    if not any([length.startswith(b"0") for length in values(fields, b"content-length")]):
+        return fields
     return [
         (name, _LEADING_ZEROS.sub(b"", value) if name.lower() == b"content-length" else value)
-        if value.startswith(b"0")
-        else (name, value)
         for name, value in fields
     ]
 

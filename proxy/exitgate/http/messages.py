@@ -67,7 +67,7 @@ def interim_continue() -> Response:
 def head_bytes(request: Request) -> int:
     """About how much memory a head takes, with the copies that judging it makes."""
     fields = request.headers.fields
-    return 4 * len(request.data.path) + sum(2 * len(value) + len(name) + 200 for name, value in fields)
+    return 4 * len(request.data.path) + sum([2 * len(value) + len(name) + 200 for name, value in fields])
 
 
 def proxy_login(request: Request) -> bytes:

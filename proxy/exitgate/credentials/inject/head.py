@@ -117,7 +117,10 @@ def _target_slots(finder: PlaceholderFinder, target: bytes) -> Iterator[PlacedSl
 
 
 def _header_slots(finder: PlaceholderFinder, fields: Fields) -> _Headers:
-    return [(name, _header_slot(finder, name, value) or value) for name, value in fields]
+    return [
+        (name, value if len(value) < finder.shortest else _header_slot(finder, name, value) or value)
+        for name, value in fields
+    ]
 
 
 def _slots(target_slots: Sequence[PlacedSlot], headers: _Headers) -> list[Slot]:
@@ -148,6 +151,8 @@ def _refuse_foreign(
 
 
 def _without_other_cookies(finder: PlaceholderFinder, fields: Fields) -> Fields:
+    if not values(fields, b"cookie"):
+        return fields
     kept = []
     for name, value in fields:
         if name.lower() != b"cookie":

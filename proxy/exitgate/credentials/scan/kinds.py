@@ -88,7 +88,7 @@ _EXAMPLES = (
     b"BQokikJOvBiI2HlWgH4olfQ2",
     b"DaGmWKa4JsXZ-HjGw7ISLn_3namBGewQe",  # Google
 )
-_SHORTEST = 20
+SHORTEST_KEY = 20
 
 
 def keys_of(kinds: Iterable[Kind], text: bytes) -> Iterator[KeyMatch]:
@@ -111,7 +111,7 @@ def private_keys_in(text: bytes, *, by_line: bool = False) -> Iterator[KeyMatch]
 
 def known_keys_in(text: str) -> list[KeyMatch]:
     """The keys of the built-in kinds in a short text, in order, with none overlapping. Placeholders too."""
-    if len(text) < _SHORTEST:
+    if len(text) < SHORTEST_KEY:
         return []
     sent = text.encode("ascii", "replace")  # One byte for each character.
     unescaped = Unescaped(sent) if "%" in text or "\\" in text else None

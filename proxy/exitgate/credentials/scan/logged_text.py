@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from exitgate.credentials.scan.escapes import Unescaped
-from exitgate.credentials.scan.kinds import known_keys_in
+from exitgate.credentials.scan.kinds import SHORTEST_KEY, known_keys_in
 from exitgate.policy.model import Policy
 from exitgate.policy.scan_patterns import PatternSearch
 
@@ -24,6 +24,8 @@ def patterns_in_use(policy: Policy) -> NamedPatterns:
 
 def keys_to_redact(data: bytes, patterns: NamedPatterns) -> list[tuple[int, int, str]]:
     """The start, the end and a name for each. `data` is UTF-8, and no character is cut in two."""
+    if len(data) < SHORTEST_KEY and not patterns:
+        return []
     found = [(key.start, key.end, key.kind) for key in known_keys_in(data.decode("latin-1"))]
     if patterns:
         unescaped = Unescaped(data)
