@@ -60,11 +60,12 @@ class Download:
                 client.send(piece)
                 if client.connection.is_behind(client) or self._share.turn_is_over:
                     return False
-            data = self._origin.take_data()
+            data = self._origin.parts and self._origin.take_data()
             if not data:
                 return True
             self._flow.bytes_received += len(data)
-            check_length(self._length, self._flow.bytes_received, whole=False)
+            if self._length is not None:
+                check_length(self._length, self._flow.bytes_received, whole=False)
             self._unsent = iter(self._filter.data(data))
 
     def _move_at_once(self) -> bool:
