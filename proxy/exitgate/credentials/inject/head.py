@@ -174,7 +174,7 @@ def plan_head(
     if request.target.scheme == "tcp":  # Its CONNECT is addressed to the gate: none of it goes on.
         fields = ()
     signing = None
-    if any([spec.signing for spec in decision.guarded]):
+    if any(spec.signing for spec in decision.guarded):
         signing = sigv4.plan(placeholders, target, fields, allowed=decision.secrets, client=request.client)
     head = plan(
         placeholders,
