@@ -4,6 +4,7 @@
 """
 
 import argparse
+import math
 import resource
 import sys
 import tempfile
@@ -45,7 +46,7 @@ def in_turns(load: Load, peers: Mapping[str, Peer], rounds: int) -> Samples:
     """After a round to warm up. Each round begins with the next peer, so that none is always first."""
     names = [name for name in peers if name in load.peers]
     samples: Samples = {name: [] for name in names}
-    for turn in range((rounds * load.repeats + 1) * len(names)):
+    for turn in range((math.ceil(rounds * load.repeats) + 1) * len(names)):
         name = names[(turn + turn // len(names)) % len(names)]
         try:
             samples[name].append(sample(load, peers[name]))

@@ -8,7 +8,7 @@ from pathlib import Path
 from bench._proxies.process import output
 
 SMALL = (b'{"padding": "' + b"x" * 1024)[:1021] + b'"}\n'
-LARGE_BYTES = 256 * 2**20
+LARGE_BYTES = 128 * 2**20
 PACKAGES = [f"sample{number}" for number in range(30)]
 COMMITS, FILES_A_COMMIT = 50, 20
 _BLOCK = 2**20

@@ -50,8 +50,8 @@ class Load:
     unit: str
     run: Callable[[Peer], Done]
     peers: tuple[str, ...] = tuple(name for name in PEERS if name not in (LARGE_GATE, SCANNING_GATE))
-    repeats: int = 1
-    """How many rounds it has for each that is asked for."""
+    repeats: float = 1
+    """How many rounds it has for each that is asked for. One that no target judges needs fewer."""
 
 
 def _requests(peer: Peer, *, clients: int, connections: int, requests: int, body: bytes = b"") -> Done:
@@ -215,27 +215,29 @@ LOADS = {
     "kept": Load(
         f"Kept-alive requests, {CLIENTS} at a time",
         "request",
-        partial(_requests, clients=CLIENTS, connections=1, requests=250),
+        partial(_requests, clients=CLIENTS, connections=1, requests=150),
     ),
     "single": Load(
         "Kept-alive requests, one at a time",
         "request",
         partial(_requests, clients=1, connections=1, requests=500),
+        repeats=0.5,
     ),
     "multiplexed": Load(
         f"Kept-alive requests, {CLIENTS} at a time, offering HTTP/2",
         "request",
-        partial(_multiplexed, requests=1000),
+        partial(_multiplexed, requests=600),
+        repeats=0.5,
     ),
     "new": Load(
         f"New connections with one GET each, {CLIENTS} at a time",
         "connection",
-        partial(_requests, clients=CLIENTS, connections=30, requests=1),
+        partial(_requests, clients=CLIENTS, connections=20, requests=1),
     ),
     "post": Load(
         f"New connections with one POST each, {CLIENTS} at a time",
         "connection",
-        partial(_requests, clients=CLIENTS, connections=30, requests=1, body=b'{"title": "Mend it"}'),
+        partial(_requests, clients=CLIENTS, connections=20, requests=1, body=b'{"title": "Mend it"}'),
     ),
     "binary": Load("Download of random bytes", "GB", partial(_download, name="binary", version="--http1.1")),
     "text": Load("Download of JSON", "GB", partial(_download, name="text", version="--http1.1")),
@@ -251,8 +253,8 @@ LOADS = {
         _agents,
         (SCANNING_GATE, MITMDUMP),
     ),
-    "git": Load("git clone of 20 MB", "run", _clone),
-    "pip": Load(f"pip install of {len(content.PACKAGES)} wheels", "run", _install),
+    "git": Load("git clone of 20 MB", "run", _clone, repeats=0.5),
+    "pip": Load(f"pip install of {len(content.PACKAGES)} wheels", "run", _install, repeats=0.5),
     "start": Load("Starting a sandbox to run `true`", "start", _start, (GATE, SRT), 3),
     "start-hiding": Load(
         "Starting a sandbox that hides a pattern in 50,000 files", "start", _start_hiding, (GATE, SRT), 3
