@@ -335,15 +335,20 @@ def test_a_client_that_posts_json_keeps_its_connection_to_the_origin(gate, origi
     assert origin.connections == 1
 
 
-@pytest.mark.parametrize(("body", "connections"), [(b"[%b1]", 1), (b"[%b\n1]", 2)])
-def test_so_does_one_that_posts_a_long_line_of_it(gate, origin, monkeypatch, body, connections):
+@pytest.mark.parametrize(
+    ("body", "others", "connections"), [(b"[%b1]", 0, 1), (b"[%b\n1]", 0, 2), (b"[%b1]", 16, 2)]
+)
+def test_so_does_one_with_few_connections_that_posts_a_long_line_of_it(
+    gate, origin, monkeypatch, keep, body, others, connections
+):
     monkeypatch.setattr("exitgate.engine.body._MOMENT_SECONDS", 20)
     body %= b"1," * 200_000
-    head = (
-        b"POST / HTTP/1.1\r\nHost: api.test\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-    )
+    head = b"POST / HTTP/1.1\r\nHost: api.test\r\nContent-Type: application/json\r\n"
+    message = head + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+    for _ in range(others):
+        keep(gate.tls("api.test"))
     with gate.tls("api.test") as sock:
-        assert [exchange(sock, head % len(body) + body).status for _ in range(2)] == [200, 200]
+        assert [exchange(sock, message).status for _ in range(2)] == [200, 200]
     assert [seen.sha256 for seen in origin.seen] == [hashlib.sha256(body).hexdigest()] * 2
     assert origin.connections == connections
 

@@ -16,6 +16,8 @@ from exitgate.limits import BUFFERED_BODY_BYTES, PIECE_BYTES, RESENT_BODY_BYTES
 from exitgate.reasons import Reason, Refusal
 
 _MOMENT_SECONDS = 0.02
+_FEW_CONNECTIONS = 16
+"""A client with more has no long body gathered, since together they could fill its share of buffers."""
 
 
 class RequestBody:
@@ -199,7 +201,8 @@ class RequestBody:
         if declared < PIECE_BYTES:
             return True
         is_http1_json = not self._request.is_http2 and body_kind(fields) == "json"
-        return is_http1_json and declared <= RESENT_BODY_BYTES and not self._share.strained
+        has_room = len(self._share.connections) <= _FEW_CONNECTIONS and not self._share.strained
+        return is_http1_json and declared <= RESENT_BODY_BYTES and has_room
 
     async def skip(self) -> None:
         self.invite()
