@@ -76,7 +76,7 @@ def has_sound_length(fields: Fields) -> bool:
 def with_plain_length(fields: Fields) -> Fields:
     """Without the zeros that may lead a Content-Length, since some peers would read it as octal."""
     if not any(length.startswith(b"0") for length in values(fields, b"content-length")):
-        return fields
+        return [(name, value) for name, value in fields]  # hpack's own pairs cannot be pickled for a parser.
     return [
         (name, _LEADING_ZEROS.sub(b"", value) if name.lower() == b"content-length" else value)
         for name, value in fields
