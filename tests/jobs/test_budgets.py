@@ -4,9 +4,10 @@ import socket
 import struct
 import subprocess
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -174,6 +175,27 @@ def test_a_request_that_leaves_while_it_is_charged_costs_nothing(job_gate, plain
     gate.wait_for("request")
     go_on.set()
     eventually(lambda: spent(gate, job) == {"requests": 0, "upload": 0}, seconds=5)
+
+
+@pytest.mark.parametrize(("ends", "reason"), [("job", "unknown_client"), ("service", "host_not_allowed")])
+def test_a_request_is_refused_if_its_job_or_service_ends_while_it_is_charged(
+    job_gate, origin, monkeypatch, ends, reason
+):
+    expiry = {"expires": datetime.now(UTC) + timedelta(days=1)} if ends == "service" else {}
+    gate = job_gate(fixer(requests=5), web=origin.service("web.test", allow="all", **expiry))
+    job, store = gate.jobs.start(), type(gate.jobs.store)
+
+    def slowly(self, batch, spend=store.spend):
+        time.sleep(0.05)
+        if ends == "job":
+            monkeypatch.setattr(store, "now", lambda _: time.time() + 10**6)
+        else:
+            monkeypatch.setattr("exitgate.policy.model.Service.expired", lambda self, _: bool(self.expires))
+        return spend(self, batch)
+
+    monkeypatch.setattr(store, "spend", slowly)
+    assert gate.curl(*job.login, "https://web.test/").reason == reason
+    assert not origin.seen
 
 
 @pytest.mark.parametrize("status", [200, 504])
