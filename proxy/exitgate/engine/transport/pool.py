@@ -1,7 +1,7 @@
 """Connections to origins, kept for the next request whichever client connection it comes on.
 
 One is reused only for the same target, trust and route, and only while its address is among those
-vetted for the new request.
+vetted for the new request. `OriginConnection.suits` says which requests may take it.
 """
 
 import asyncio
