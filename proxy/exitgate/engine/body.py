@@ -10,12 +10,14 @@ from exitgate.approvals.spool import Spool
 from exitgate.engine.shares import ClientShare
 from exitgate.engine.transport.connection import SMALL_PIECE_BYTES, Stream
 from exitgate.gate.flow import BodyFilter, UploadLimit
-from exitgate.http.fields import declared_length, tokens
+from exitgate.http.fields import body_kind, declared_length, tokens
 from exitgate.http.messages import END, Headers, Part, Request, interim_continue
 from exitgate.limits import BUFFERED_BODY_BYTES, PIECE_BYTES, RESENT_BODY_BYTES
 from exitgate.reasons import Reason, Refusal
 
 _MOMENT_SECONDS = 0.02
+_FEW_CONNECTIONS = 16
+"""A client with more has no long body gathered, since together they could fill its share of buffers."""
 
 
 class RequestBody:
@@ -181,13 +183,26 @@ class RequestBody:
         if self._filter or self._unfiltered:
             return
         client = self._client
-        if not client.complete and 0 < (declared_length(self._request.headers.fields) or 0) < PIECE_BYTES:
+        if not client.complete and self._is_worth_a_moment():
             self.invite()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_MOMENT_SECONDS):
-                    await client.peek(PIECE_BYTES)
+                    while not client.complete and self._is_worth_a_moment():
+                        self.ahead.append(await client.receive())
         while client.complete and client.parts:
             self.ahead.append(await client.receive())
+
+    def _is_worth_a_moment(self) -> bool:
+        """An HTTP/1 connection outlives a body only if that is known to be one line of JSON."""
+        fields = self._request.headers.fields
+        declared = declared_length(fields) or 0
+        if not declared or self.size_ahead > declared:
+            return False
+        if declared < PIECE_BYTES:
+            return True
+        is_http1_json = not self._request.is_http2 and body_kind(fields) == "json"
+        has_room = len(self._share.connections) <= _FEW_CONNECTIONS and not self._share.strained
+        return is_http1_json and declared <= RESENT_BODY_BYTES and has_room
 
     async def skip(self) -> None:
         self.invite()
@@ -230,6 +245,11 @@ class RequestBody:
         self._memory.shrink(0)
         if self._spool:
             self._spool.close()
+
+
+def fits(declared: int | None, size: int, *, whole: bool) -> bool:
+    """HTTP/2 can send more or less than it declares, and HTTP/1 would misplace the next message."""
+    return declared is None or size == declared or (size < declared and not whole)
 
 
 def pieces(part: Part) -> Iterable[Part]:

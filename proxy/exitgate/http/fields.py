@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 type Fields = Sequence[tuple[bytes, bytes]]
@@ -20,6 +21,7 @@ _BODY_KINDS: dict[bytes, BodyKind] = {
 }
 TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _LEADING_ZEROS = re.compile(rb"\A0+(?=[0-9])")
+_AS_CGI = bytes(range(256)).lower().replace(b"_", b"-")
 _LINE_BREAK = re.compile(rb"[\0\r\n]")
 
 _HOP_BY_HOP = frozenset(
@@ -28,18 +30,28 @@ _HOP_BY_HOP = frozenset(
 )
 
 
+@lru_cache(maxsize=4)
+def _lower_names(fields: tuple[tuple[bytes, bytes], ...]) -> list[bytes]:
+    """A head is asked for many names in a row."""
+    return [name.lower() for name, _ in fields]
+
+
 def values(fields: Fields, name: bytes) -> list[bytes]:
-    return [value for key, value in fields if key.lower() == name]
+    names = _lower_names(tuple(fields))
+    count = names.count(name)
+    if count > 1:
+        return [value for key, value in fields if key.lower() == name]
+    return [fields[names.index(name)][1]] if count else []
 
 
 def cgi_name(name: bytes) -> bytes:
     """CGI and its heirs read `_` in a header's name as `-`."""
-    return name.lower().replace(b"_", b"-")
+    return name.translate(_AS_CGI)
 
 
 def cgi_values(fields: Fields, name: bytes) -> list[bytes]:
     """With those of the fields that only some origins take for `name`."""
-    return [value for key, value in fields if cgi_name(key) == name]
+    return [value for key, value in fields if key.translate(_AS_CGI) == name]
 
 
 def tokens(fields: Fields, name: bytes) -> list[bytes]:
@@ -63,10 +75,10 @@ def has_sound_length(fields: Fields) -> bool:
 
 def with_plain_length(fields: Fields) -> Fields:
     """Without the zeros that may lead a Content-Length, since some peers would read it as octal."""
+    if not any(length.startswith(b"0") for length in values(fields, b"content-length")):
+        return [(name, value) for name, value in fields]  # hpack's own pairs cannot be pickled for a parser.
     return [
         (name, _LEADING_ZEROS.sub(b"", value) if name.lower() == b"content-length" else value)
-        if value.startswith(b"0")
-        else (name, value)
         for name, value in fields
     ]
 
@@ -82,7 +94,7 @@ def well_formed(fields: Fields) -> bool:
     if not fields:
         return True
     names, texts = zip(*fields, strict=True)
-    return all(map(TOKEN.fullmatch, names)) and not _LINE_BREAK.search(b"".join(texts))
+    return all(names) and bool(TOKEN.fullmatch(b"".join(names))) and not _LINE_BREAK.search(b"".join(texts))
 
 
 def changed_names(before: Fields, after: Fields) -> tuple[str, ...]:

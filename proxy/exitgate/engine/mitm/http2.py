@@ -4,111 +4,71 @@ A stream's window reopens only as its data is taken. The connection's window sta
 stalled stream never holds up another.
 """
 
-from collections.abc import Buffer
 from dataclasses import dataclass
 
 import h2.config
 import h2.events
-from h2.connection import AllowedStreamIDs
 from h2.errors import ErrorCodes
 from h2.exceptions import ProtocolError
 from h2.frame_buffer import FrameBuffer
-from h2.stream import H2Stream
-from hyperframe.frame import Frame, GoAwayFrame
 from mitmproxy.connection import Connection
 from mitmproxy.http import Headers, Request, Response
-from mitmproxy.proxy import commands, events
+from mitmproxy.proxy import events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http import _events as layer
 from mitmproxy.proxy.layers.http import _http2 as stock
-from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
 from exitgate.engine.mitm.codec import (
+    CREDIT_BYTES,
     Commands,
     Deliver,
     LayerCodec,
     Malformed,
     StreamBroken,
     StreamState,
+    WakeStreams,
     new_context,
 )
+from exitgate.engine.mitm.h2_connection import MAX_STREAMS, BoundedH2Connection, GoingAway
 from exitgate.http.fields import has_sound_length, with_plain_length
 from exitgate.http.messages import END, Part, make_request, make_response
-from exitgate.limits import HEAD_BYTES, WINDOW_BYTES
+from exitgate.limits import WINDOW_BYTES
 from exitgate.reasons import Reason, Refusal
 
 _WIDEST_WINDOW = 8 * WINDOW_BYTES
-_MAX_STREAMS = 128
 _PINGS_IN_A_ROW = 2
 """A gRPC server hangs up on a client that sends more, with no head or data from the server in between."""
-
-
-class _Connection(BufferedH2Connection):
-    MAX_CLOSED_STREAMS = 16 * _MAX_STREAMS
-
-    def __init__(self, config: h2.config.H2Configuration) -> None:
-        super().__init__(config)
-        self.local_settings.initial_window_size = WINDOW_BYTES
-        self.local_settings.max_concurrent_streams = _MAX_STREAMS
-        if config.client_side:
-            self.local_settings.enable_push = 0
-        self.local_settings.acknowledge()
-        # Past the gate's own limit, so that a large head gets an answer and spares the connection.
-        self.decoder.max_header_list_size = 2 * HEAD_BYTES
-
-    def initiate_connection(self) -> None:
-        super().initiate_connection()  # type: ignore[no-untyped-call]
-        # A client may open more streams than we ask, before it has heard us.
-        self.local_settings.max_concurrent_streams = 2 * _MAX_STREAMS
-        self.local_settings.acknowledge()
-
-    def _begin_new_stream(self, stream_id: int, allowed_ids: AllowedStreamIDs) -> H2Stream:
-        """h2 would end the whole connection for one wrong Content-Length. The relay checks each stream's."""
-        stream = super()._begin_new_stream(stream_id, allowed_ids)
-        stream._initialize_content_length = lambda headers: None  # type: ignore[method-assign]
-        return stream
-
-    def receive_data(self, data: Buffer) -> list[h2.events.Event]:
-        """h2 would gather a frame of 16 MB, or a head of 8 MB, before it looked at the size."""
-        received: list[h2.events.Event] = super().receive_data(data)
-        if self.unparsed_bytes() > self.max_inbound_frame_size + 1024:
-            raise ProtocolError("a frame or a head is too large")
-        return received
-
-    def unparsed_bytes(self) -> int:
-        frames = self.incoming_buffer
-        return len(frames._data) + sum(len(frame.data) for frame in frames._headers_buffer)
-
-    def local_flow_control_window(self, stream_id: int) -> int:
-        return max(0, super().local_flow_control_window(stream_id))  # SETTINGS can take it below zero.
-
-    def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Frame], list[h2.events.Event]]:
-        """h2 would refuse every later frame, though the streams up to the last one named go on."""
-        return [], [_GoingAway(frame.last_stream_id)]
-
-
-@dataclass
-class _GoingAway(h2.events.Event):
-    last_stream_id: int
 
 
 @dataclass
 class _Window:
     size: int = WINDOW_BYTES
-    owed: int = 0
+    padding: int = 0
+    """What padding has used up of it."""
     taken: int = 0
 
 
 class _Http2(stock.Http2Connection, LayerCodec):
-    h2_conn: _Connection
+    h2_conn: BoundedH2Connection
     multiplexed = True
     retiring = False
+    pings_left = _PINGS_IN_A_ROW
 
     def __init__(self, context: Context, conn: Connection) -> None:
         stock.Http2Connection.__init__(self, context, conn)
-        self.h2_conn = _Connection(self.h2_conf)
+        self.h2_conn = BoundedH2Connection(self.h2_conf)
         self._windows: dict[int, _Window] = {}
+
+    def feed(self, data: bytes) -> Commands:
+        received, rest = self.h2_conn.receive_plain_data(data)
+        for stream_id, pieces in received.items():
+            yield self._receive_data(stream_id, b"".join(pieces), padding=0)
+        if rest:
+            yield from super().feed(rest)
+            yield WakeStreams()
+        elif self.h2_conn._data_to_send:
+            yield self.h2_conn.data_to_send()
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         yield from stock.Http2Connection._handle_event(self, event)
@@ -116,7 +76,10 @@ class _Http2(stock.Http2Connection, LayerCodec):
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
         match event:
             case h2.events.DataReceived():
-                yield from self._receive_data(event)
+                padding = event.flow_controlled_length - len(event.data)
+                delivery = self._receive_data(event.stream_id, event.data, padding)
+                if event.data:
+                    yield delivery
             case h2.events.TrailersReceived():
                 yield Deliver(event.stream_id, Headers(event.headers))
             case h2.events.StreamEnded():
@@ -129,27 +92,26 @@ class _Http2(stock.Http2Connection, LayerCodec):
                 return True
         return False
 
-    def _receive_data(self, event: h2.events.DataReceived) -> CommandGenerator[None]:
+    def _receive_data(self, stream_id: int, data: bytes, padding: int) -> Deliver:
+        self.pings_left = _PINGS_IN_A_ROW
         if self.h2_conn.inbound_flow_control_window < 2**30:
             self.h2_conn.increment_flow_control_window(2**29)
-        if window := self._windows.get(event.stream_id):
-            if event.data:
-                yield Deliver(event.stream_id, event.data)
-            self._credit(event.stream_id, window, event.flow_controlled_length - len(event.data))
-        else:  # Answered already. Some clients listen only once they have sent all, so let them.
-            self._open_window(event.stream_id, event.flow_controlled_length)
-
-    def _credit(self, stream_id: int, window: _Window, size: int) -> None:
-        window.owed += size
-        if window.owed >= WINDOW_BYTES // 4:
-            self._open_window(stream_id, window.owed)
-            window.owed = 0
+        window = self._windows.get(stream_id)
+        if window is None:  # Answered already. Some clients listen only once they have sent all, so let them.
+            self._open_window(stream_id, len(data) + padding)
+        elif padding:
+            window.padding += padding
+            if window.padding >= CREDIT_BYTES:
+                self._open_window(stream_id, window.padding)
+                window.padding = 0
+        return Deliver(stream_id, data)
 
     def _open_window(self, stream_id: int, size: int) -> None:
         if size and not self.is_closed(stream_id):
             self.h2_conn.increment_flow_control_window(size, stream_id)
 
-    def consumed(self, stream: StreamState, size: int, *, may_widen: bool) -> Commands:
+    def credit(self, stream: StreamState, *, may_widen: bool) -> Commands:
+        size, stream.uncredited = stream.uncredited, 0
         if window := self._windows.get(stream.id):
             window.taken += size
             # A reader that keeps up earns a wider window, which a distant origin needs for its speed.
@@ -157,18 +119,17 @@ class _Http2(stock.Http2Connection, LayerCodec):
             if earned and window.size < _WIDEST_WINDOW and may_widen:
                 size += window.size
                 window.size *= 2
-            self._credit(stream.id, window, size)
+            self._open_window(stream.id, size)
             yield from self._flush()
 
     def _flush(self) -> Commands:
-        if data := self.h2_conn.data_to_send():
-            yield commands.SendData(self.conn, data)
+        return (self.h2_conn.data_to_send(),) if self.h2_conn._data_to_send else ()
 
     def send_part(self, stream_id: int, part: Part) -> Commands:
         if not self.is_open_for_us(stream_id):
             return
         if isinstance(part, bytes):
-            self.h2_conn.send_data(stream_id, part)
+            self.h2_conn.send_plain_data(stream_id, part)
         elif part is END:
             self.h2_conn.end_stream(stream_id)
         elif part.fields:
@@ -184,7 +145,7 @@ class _Http2(stock.Http2Connection, LayerCodec):
             self.h2_conn.stream_trailers.pop(stream.id, None)
             self.h2_conn.reset_stream(stream.id, code)
         else:
-            self._open_window(stream.id, window.owed + stream.buffered)
+            self._open_window(stream.id, window.padding + stream.uncredited + stream.buffered)
         yield from self._flush()
 
     def has_backlog(self, stream_id: int) -> bool:
@@ -218,7 +179,7 @@ class Http2Server(_Http2):
         super().__init__(context, context.client)
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
-        if isinstance(event, h2.events.RequestReceived) and len(self._windows) >= 2 * _MAX_STREAMS:
+        if isinstance(event, h2.events.RequestReceived) and len(self._windows) >= 2 * MAX_STREAMS:
             event = ProtocolError("streams are opened and reset faster than they end")  # type: ignore[assignment]
         if isinstance(event, h2.events.RequestReceived):
             self._windows[event.stream_id] = _Window()
@@ -253,7 +214,6 @@ def _request(fields: list[tuple[bytes, bytes]]) -> Request:
 class Http2Client(_Http2):
     h2_conf = stock.Http2Client.h2_conf
     has_settings = False
-    pings_left = _PINGS_IN_A_ROW
 
     def __init__(self) -> None:
         context = new_context()
@@ -268,18 +228,18 @@ class Http2Client(_Http2):
         return self.h2_conn.get_next_available_stream_id()
 
     def has_room(self, streams: int) -> bool:
-        most = min(self.h2_conn.remote_settings.max_concurrent_streams, _MAX_STREAMS)
+        most = min(self.h2_conn.remote_settings.max_concurrent_streams, MAX_STREAMS)
         spent = self.retiring or self.h2_conn.highest_outbound_stream_id > 2**30
         return self.has_settings and not spent and streams < most
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
-        if isinstance(event, h2.events.ResponseReceived | h2.events.DataReceived):
+        if isinstance(event, h2.events.ResponseReceived):
             self.pings_left = _PINGS_IN_A_ROW
         if isinstance(event, h2.events.ResponseReceived | h2.events.InformationalResponseReceived):
             yield Deliver(event.stream_id, _response(event.headers))
         elif isinstance(event, h2.events.RemoteSettingsChanged):
             self.has_settings = True
-        elif isinstance(event, _GoingAway):
+        elif isinstance(event, GoingAway):
             self.retiring = True
             for stream_id in [known for known in self._windows if known > event.last_stream_id]:
                 yield Deliver(stream_id, StreamBroken("it is shutting the connection down", unprocessed=True))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import socket
 import ssl
 import struct
@@ -39,7 +40,8 @@ class SocketProtocol(asyncio.BufferedProtocol):
         self._is_client = is_client
         self._outbox: list[bytes] = []
         self._outbox_size = 0
-        self._paused = False
+        self._flush_due = False
+        self.paused = False
         self._loop = asyncio.get_running_loop()
         self._buffer = _read_buffer(self._loop)
         self._small_buffer = self._buffer[:CLIENT_PIECE_BYTES]
@@ -135,14 +137,20 @@ class SocketProtocol(asyncio.BufferedProtocol):
     def write(self, data: bytes) -> None:
         if self.closing_since is not None:
             return
-        if not self._outbox:
+        if not self._flush_due:
+            self._flush_due = True
             self._loop.call_soon(self.flush)
         self._outbox.append(data)
         self._outbox_size += len(data)
         if self._outbox_size >= _FLUSH_BYTES:
             self.flush()
 
+    def cork(self) -> None:
+        """The caller will `flush` what it writes, so the loop need not turn for that."""
+        self._flush_due = True
+
     def flush(self) -> None:
+        self._flush_due = False
         data = b"".join(self._outbox)
         self._outbox.clear()
         self._outbox_size = 0
@@ -152,6 +160,14 @@ class SocketProtocol(asyncio.BufferedProtocol):
             data = tls.encrypt(data)
         if data:
             self.transport.write(data)
+
+    def has_unread_input(self) -> bool:
+        """Bytes, or the peer's end, have come and the loop has not got to them yet."""
+        if self._waiting_input is not None or self.transport.is_closing():
+            return True
+        poll = select.poll()
+        poll.register(self._socket.fileno(), select.POLLIN)
+        return bool(poll.poll(0))
 
     @property
     def unsent(self) -> bool:
@@ -163,8 +179,8 @@ class SocketProtocol(asyncio.BufferedProtocol):
 
     def set_reading(self, reading: bool) -> None:
         reading = reading and self._waiting_input is None
-        if reading == self._paused and not self.transport.is_closing():
-            self._paused = not reading
+        if reading == self.paused and not self.transport.is_closing():
+            self.paused = not reading
             (self.transport.resume_reading if reading else self.transport.pause_reading)()
 
     def write_eof(self) -> None:
@@ -189,7 +205,7 @@ class SocketProtocol(asyncio.BufferedProtocol):
 
     def notice_reset(self) -> None:
         """While reading is paused, the loop does not."""
-        deaf = self._paused and not self.transport.is_closing()
+        deaf = self.paused and not self.transport.is_closing()
         if deaf and self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self.abort()
 
