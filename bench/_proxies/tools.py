@@ -35,7 +35,8 @@ def get_basics() -> None:
 
 
 def get_redis() -> None:
-    _need("redis-server", "redis-server")
+    # The server is a link to a file of redis-tools, so that is unpacked beside it even if it is installed.
+    _need("redis-server", "redis-server", "redis-tools")
 
 
 def get_squid() -> None:
@@ -66,13 +67,13 @@ def get_srt() -> None:
         _run("npm", "install", "--prefix", _TOOLS, *flags, _SRT_PACKAGE)
 
 
-def _need(command: str, package: str) -> None:
+def _need(command: str, *wanted: str) -> None:
     if shutil.which(command):
         return
     if not shutil.which("apt-get"):
         raise Unavailable(f"please install {command}")
-    plan = _run("apt-get", "install", "--simulate", "--no-install-recommends", package)
-    packages = re.findall(r"^Inst (\S+)", plan, re.MULTILINE)
+    plan = _run("apt-get", "install", "--simulate", "--no-install-recommends", *wanted)
+    packages = sorted({*wanted, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE)})
     print(f"Unpacking into {DEBIAN}: {' '.join(packages)}", flush=True)
     DEBIAN.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as directory:
