@@ -194,6 +194,7 @@ def test_a_request_is_refused_if_its_job_or_service_ends_while_it_is_charged(
         return spend(self, batch)
 
     monkeypatch.setattr(store, "spend", slowly)
+    monkeypatch.setattr("exitgate.gate.pipeline.Gate._end_unless_allowed", lambda *_: None)  # No timer helps.
     assert gate.curl(*job.login, "https://web.test/").reason == reason
     assert not origin.seen
 
