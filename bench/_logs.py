@@ -5,14 +5,16 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from exitgate import __version__
+from exitgate.audit.fields import TOKEN_COUNTS
 from exitgate.audit.heads import HeadFile
-from exitgate.audit.records import SEAL_SECONDS
+from exitgate.audit.records import SEAL_SECONDS, timestamp
 from exitgate.audit.seals import Signer
 from exitgate.audit.sinks import FileSink
 from exitgate.audit.writer import AuditLog
 from exitgate.state import State
 
 GATES = 2
+LONG_JOB = "f" * 16
 POLICY = "5f" * 32
 SERVICES = [
     # Weight, service, host, method, path, secret.
@@ -27,9 +29,18 @@ _WEIGHTED = [row[1:] for row in SERVICES for _ in range(row[0])]
 
 
 def write_log(
-    directory: Path, requests: int, *, rotate_bytes: int = 0, days: float = 1, end: datetime | None = None
+    directory: Path,
+    requests: int,
+    *,
+    rotate_bytes: int = 0,
+    days: float = 1,
+    end: datetime | None = None,
+    jobs: bool = False,
 ) -> Path:
-    """Makes `directory` a state directory, and gives its log: `requests` over the `days` up to `end`."""
+    """Makes `directory` a state directory, and gives its log: `requests` over the `days` up to `end`.
+
+    With `jobs`, each request is a job's, model calls have a cost, and a few have a finding.
+    """
     state = State.open(directory)
     signer = Signer(state.seal_key())
     signer.publish(state)
@@ -48,13 +59,25 @@ def write_log(
             sealed = now
             for gate in gates:
                 gate.seal()
-        _exchange(gates[number % GATES], chance)
+        gate = gates[number % GATES]
+        _exchange(gate, chance, _job(gate, number, now) if jobs else None)
     for gate in gates:
         gate.stop()
     return state.audit_path
 
 
-def _exchange(gate: AuditLog, chance: random.Random) -> None:
+def _job(gate: AuditLog, number: int, now: datetime) -> str:
+    """Every twentieth request is of one long job. Each other job has a few hundred."""
+    long = number % 20 == 0
+    job = LONG_JOB if long else f"{1 + number // 400:016x}"
+    if number == 0 or number % 400 == 1:
+        times = {"started": timestamp(now), "expires": timestamp(now + timedelta(days=1))}
+        named = {"params": {"repo": "app"}, "labels": {"ticket": f"T-{number}"}}
+        gate.write("job", {"job": job, "client": "fixer", **named, **times})
+    return job
+
+
+def _exchange(gate: AuditLog, chance: random.Random, job: str | None) -> None:
     service, host, method, path, secret = chance.choice(_WEIGHTED)
     name, host = f"{chance.getrandbits(64):016x}", host.format(h=chance.randrange(50))
     if service and chance.random() < 0.01:
@@ -76,6 +99,14 @@ def _exchange(gate: AuditLog, chance: random.Random) -> None:
         "secrets": [secret] if secret else [],
         "policy": POLICY,
     }
+    priced = job and service == "model"
+    if job:
+        request["job"] = job
+    if priced:
+        request["model_call"] = True
+        if chance.random() < 0.001:
+            found = {"kind": "api_key", "place": "body", "fingerprint": f"{chance.randrange(20):016x}"}
+            request["findings"] = [found | {"action": "redact"}]
     gate.write("request", request)
     if service:
         response = {
@@ -89,4 +120,8 @@ def _exchange(gate: AuditLog, chance: random.Random) -> None:
             "error": None,
             "reason": None,
         }
+        if priced:
+            usage = {name: chance.randrange(5000) for name in TOKEN_COUNTS}
+            cost = {"usage": usage, "cost": sum(usage.values()) / 1e6, "estimated": False}
+            response |= {"model": chance.choice(("small-1", "large-2")), **cost}
         gate.write("response", response)

@@ -5,9 +5,10 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,21 +19,49 @@ from exitgate.terminal import escape_terminal
 _PATIENCE_SECONDS = 3
 
 
+class AnswerOutcome(Enum):
+    """Only `TAKEN` is true."""
+
+    TAKEN = auto()
+    NOT_WAITING = auto()
+    """Every gate replied, and none holds the request."""
+    NO_GATE = auto()
+    """No gate that can hold requests is running."""
+    NO_REPLY = auto()
+    """A gate that may hold the request did not reply. If it is only slow, it may yet take the answer."""
+
+    def __bool__(self) -> bool:
+        return self is AnswerOutcome.TAKEN
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalSurvey:
+    waiting: list[HeldRequest]
+    """The oldest first."""
+    replied: int
+    silent: int
+    """Like `replied`, a number of gates."""
+
+
 @dataclass(frozen=True, slots=True)
 class ApprovalClient:
     state: Path
     warn: Callable[[str], object]
     """Is told of a gate that does not answer, such as a suspended one. The others are still asked."""
 
+    def survey(self) -> ApprovalSurvey:
+        replies = list(self._ask({"do": "list"}))
+        silent = sum("error" in reply for reply in replies)
+        return ApprovalSurvey(sorted(_held(replies), key=lambda h: h.since), len(replies) - silent, silent)
+
     def waiting(self) -> list[HeldRequest]:
         """The oldest first."""
-        # A gate of another release may know more fields, or fewer.
-        known = {field.name for field in fields(HeldRequest)}
-        found = (entry for reply in self._ask({"do": "list"}) for entry in reply["waiting"])
-        return sorted(
-            (HeldRequest(**{name: entry[name] for name in known & entry.keys()}) for entry in found),
-            key=lambda h: h.since,
-        )
+        return self.survey().waiting
+
+    def find(self, request_id: str) -> HeldRequest | AnswerOutcome:
+        """The request, or why it cannot be answered."""
+        replies = list(self._ask({"do": "list"}))
+        return next((held for held in _held(replies) if held.id == request_id), None) or _why_not(replies)
 
     def answer(
         self,
@@ -41,10 +70,14 @@ class ApprovalClient:
         approve: bool,
         seconds: float | None = None,
         via: Literal["cli", "ui"] = "cli",
-    ) -> bool:
-        """False if no gate holds that request any more."""
+    ) -> AnswerOutcome:
         question = {"do": "approve" if approve else "deny", "id": request_id, "seconds": seconds, "via": via}
-        return any(reply["settled"] for reply in self._ask(question))
+        replies = []
+        for reply in self._ask(question):
+            if reply.get("settled"):
+                return AnswerOutcome.TAKEN
+            replies.append(reply)
+        return _why_not(replies)
 
     def _ask(self, question: dict[str, Any]) -> Iterator[dict[str, Any]]:
         for path in self._sockets():
@@ -58,8 +91,7 @@ class ApprovalClient:
                 reply = {"error": getattr(error, "strerror", None) or "no reply came"}
             if "error" in reply:
                 self.warn(escape_terminal(f"The gate behind {path} could not be asked: {reply['error']}."))
-            else:
-                yield reply
+            yield reply
 
     def _sockets(self) -> list[Path]:
         try:
@@ -69,6 +101,20 @@ class ApprovalClient:
         except OSError as error:
             where = escape_terminal(str(self.state))
             raise UserError(f"Cannot look in {where}: {error.strerror}. Ask as the gate's user.") from None
+
+
+def _held(replies: Iterable[dict[str, Any]]) -> Iterator[HeldRequest]:
+    # A gate of another release may know more fields, or fewer.
+    known = {field.name for field in fields(HeldRequest)}
+    for reply in replies:
+        for entry in reply.get("waiting", ()):
+            yield HeldRequest(**{name: entry[name] for name in known & entry.keys()})
+
+
+def _why_not(replies: list[dict[str, Any]]) -> AnswerOutcome:
+    if any("error" in reply for reply in replies):
+        return AnswerOutcome.NO_REPLY
+    return AnswerOutcome.NOT_WAITING if replies else AnswerOutcome.NO_GATE
 
 
 def _call(path: Path, question: dict[str, Any]) -> dict[str, Any]:

@@ -5,11 +5,17 @@ import textwrap
 import time
 from dataclasses import dataclass
 
+from exitgate.approvals.client import AnswerOutcome
 from exitgate.approvals.queue import MAX_GRANT_SECONDS, HeldRequest
 from exitgate.policy import quantities
 from exitgate.terminal import escape_terminal
 
 _LABEL = 10
+_UNANSWERED = {
+    AnswerOutcome.NOT_WAITING: "No request {} is waiting: it was answered, its time ran out or its client left.",
+    AnswerOutcome.NO_GATE: "No request {} is waiting: no gate that holds requests is running.",
+    AnswerOutcome.NO_REPLY: "A gate did not answer, so request {} may still be waiting there.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +49,10 @@ def describe(held: HeldRequest, space: ScreenSpace, *, headers: bool = False) ->
     for label, text in fields:
         lines += _field(label, _wrapped([text], space.columns, space.field_lines)) if text else []
     return lines
+
+
+def unanswered(outcome: AnswerOutcome, request_id: str) -> str:
+    return _UNANSWERED[outcome].format(escape_terminal(request_id))
 
 
 def seconds_left(held: HeldRequest) -> int:

@@ -71,7 +71,7 @@ class HeadFile:
         os.close(self._descriptor)
 
 
-def read_heads(state: Path) -> dict[str, ChainHead]:
+def read_heads(state: Path, *, with_stopped: bool = True) -> dict[str, ChainHead]:
     """Call before reading the log, which then holds at least what these say."""
     directory = state / _DIRECTORY
     heads: list[ChainHead | None] = []
@@ -80,7 +80,7 @@ def read_heads(state: Path) -> dict[str, ChainHead]:
             heads += [_own_head(path) for path in directory.iterdir() if _is_head(path)]
             # Last, so that a gate which stops meanwhile is in one place or the other.
             stopped = directory / _STOPPED
-            if stopped.is_file():
+            if with_stopped and stopped.is_file():
                 with stopped.open("rb") as lines:
                     heads += [_parse(line, "stopped") for line in lines]
     except OSError as error:

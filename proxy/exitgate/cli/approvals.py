@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from exitgate.approvals import view
-from exitgate.approvals.client import ApprovalClient
+from exitgate.approvals.client import AnswerOutcome, ApprovalClient
 from exitgate.approvals.queue import Answer, HeldRequest, user_name
 from exitgate.approvals.view import parse_duration, spell_duration
 from exitgate.cli import options
@@ -86,16 +86,16 @@ def _answer(
     held = _find(state_dir, replicas, request_id)
     if replicas:
         counted = replicas.settle(held.id, Answer(approve, user_name(), "cli", seconds))
-    else:
-        counted = ApprovalClient(state_dir, say).answer(held.id, approve=approve, seconds=seconds)
-    return held if counted else _not_waiting(request_id)
+        return held if counted else _fail(AnswerOutcome.NOT_WAITING, request_id)
+    outcome = ApprovalClient(state_dir, say).answer(held.id, approve=approve, seconds=seconds)
+    return held if outcome else _fail(outcome, request_id)
 
 
 def _find(state_dir: Path, replicas: "AnswererStore | None", request_id: str) -> HeldRequest:
     if replicas:
-        return replicas.find(request_id) or _not_waiting(request_id)
-    waiting = ApprovalClient(state_dir, say).waiting()
-    return next((held for held in waiting if held.id == request_id), None) or _not_waiting(request_id)
+        return replicas.find(request_id) or _fail(AnswerOutcome.NOT_WAITING, request_id)
+    found = ApprovalClient(state_dir, say).find(request_id)
+    return found if isinstance(found, HeldRequest) else _fail(found, request_id)
 
 
 def _replicas(state_dir: Path, store: dict[str, Any]) -> "AnswererStore | None":
@@ -115,11 +115,9 @@ def _replicas(state_dir: Path, store: dict[str, Any]) -> "AnswererStore | None":
     return AnswererStore(shared, State.open(state_dir).placeholder_key())
 
 
-def _not_waiting(request_id: str) -> NoReturn:
-    say(
-        f"No request {escape_terminal(request_id)} is waiting: it was answered, its time ran out or its "
-        "client left. See `exitgate approvals list`."
-    )
+def _fail(outcome: AnswerOutcome, request_id: str) -> NoReturn:
+    advice = "Check --state." if outcome is AnswerOutcome.NO_GATE else "See `exitgate approvals list`."
+    say(f"{view.unanswered(outcome, request_id)} {advice}")
     raise click.exceptions.Exit(1)
 
 

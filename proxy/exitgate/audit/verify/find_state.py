@@ -27,14 +27,15 @@ def find_heads(logs: Sequence[Path]) -> Path | None:
     """The directory that the log lies in, or that its first record names, if the heads are there."""
     if has_written(logs[0].parent, logs):
         return logs[0].parent
-    for chain, state in _starts(logs):
+    for chain, state in first_starts(logs):
         with suppress(UserError, ValueError):
             if chain in read_heads(state):
                 return state
     return None
 
 
-def _starts(logs: Sequence[Path]) -> Iterator[tuple[str, Path]]:
+def first_starts(logs: Sequence[Path]) -> Iterator[tuple[str, Path]]:
+    """The chain and the state directory of each file that begins with a `start` record."""
     # Not a pipe, whose first line would then be gone.
     for log in filter(os.path.isfile, logs):
         with (

@@ -9,10 +9,10 @@ import click
 from exitgate.cli import options
 from exitgate.cli.audit import shared, signals
 from exitgate.cli.audit.shared import LogSelection, reader_of, reading, say
-from exitgate.review.query.cost import GROUPS, cost_query
+from exitgate.review.query.cost import GROUPS, costs
 from exitgate.review.query.database import LogDatabase
 from exitgate.review.query.filters import RequestFilter
-from exitgate.review.query.summary import UNNEEDED, chosen
+from exitgate.review.query.summary import UNNEEDED
 from exitgate.review.text.cost import cost_table
 
 
@@ -34,11 +34,10 @@ def cost(source: LogSelection, by: str, wanted: RequestFilter, as_json: bool) ->
     many calls were estimated, had no price, or have no end in the log. The last two add nothing to its cost.
     """
     reader = reader_of(source.logs(), wanted)
-    order = "day" if by == "day" else f"cost DESC NULLS LAST, {by}"
     with signals.abort_on_signal(), reading(reader), closing(LogDatabase(reader, UNNEEDED)) as database:
         database.refresh()
         wanted = replace(wanted, jobs=database.resolve(wanted.jobs))
-        rows = chosen(database, wanted, f"FROM ({cost_query(by)}) ORDER BY {order}")
+        rows = costs(database, wanted, by)
     if rows:
         lines = map(json.dumps, rows) if as_json else cost_table(by, rows, with_total=len(rows) > 1)
         click.echo("\n".join(lines))

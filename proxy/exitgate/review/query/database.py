@@ -78,9 +78,11 @@ class LogDatabase:
             ) from None
 
     def rows(self, query: str, parameters: Mapping[str, object] | None = None) -> list[Row]:
-        result = self.connection.execute(query, parameters)
-        names = [column[0] for column in result.description]
-        return [dict(zip(names, map(plain, row), strict=True)) for row in result.fetchall()]
+        """Any thread may ask, also while another does."""
+        with self.connection.cursor() as cursor:
+            result = cursor.execute(query, parameters)
+            names = [column[0] for column in result.description]
+            return [dict(zip(names, map(plain, row), strict=True)) for row in result.fetchall()]
 
     def resolve(self, jobs: JobFilter, waiting: Callable[[str], object] | None = None) -> JobFilter:
         """`JobFilter.resolved`, by what has been loaded."""
@@ -124,7 +126,7 @@ def _connect(directory: Path) -> duckdb.DuckDBPyConnection:
             "temp_directory": str(directory / "spill"),
         }
     )
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     connection.execute("SET allowed_directories = ?", [[str(directory)]])
     connection.execute("SET allowed_configs = ['threads']")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")

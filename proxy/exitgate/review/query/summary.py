@@ -6,6 +6,7 @@ from typing import Any
 from exitgate.policy.model import Policy
 from exitgate.reasons import Reason
 from exitgate.review.query import suggestions
+from exitgate.review.query.chosen import FINDING_OUTCOME, FORWARDED, PLACE, chosen
 from exitgate.review.query.cost import cost_query
 from exitgate.review.query.database import LogDatabase, Row
 from exitgate.review.query.filters import RequestFilter
@@ -27,22 +28,20 @@ UNNEEDED = (
 )
 """Fields of requests and responses that a summary is faster without."""
 
-_PLACE = "scheme, host, port"
 _SEEN = "min(time) AS first, max(time) AS last"
 _CLIENTS = "list_sort(coalesce(list(DISTINCT client) FILTER (client IS NOT NULL), [])) AS clients"
-_FORWARDED = "(verdict = 'allow' OR enforced IS FALSE)"
 _NOT_QUIET = "quiet IS NOT TRUE"
-_DENIAL = f"reason, {_PLACE}, service, enforced"
+_DENIAL = f"reason, {PLACE}, service, enforced"
 _ATTEMPT = "method, path, operations, overrides, truncated"
 _COMMONEST = "requests DESC, path, method"
 
 # A query and its order. `chosen` is the requests that the filter lets through.
 _SECTIONS = {
     "secrets": (
-        f"""SELECT secret, {_PLACE}, count(*) AS requests, {_SEEN}
-        FROM (SELECT unnest(secrets) AS secret, {_PLACE}, time FROM chosen WHERE {_FORWARDED})
+        f"""SELECT secret, {PLACE}, count(*) AS requests, {_SEEN}
+        FROM (SELECT unnest(secrets) AS secret, {PLACE}, time FROM chosen WHERE {FORWARDED})
         GROUP BY ALL""",
-        f"secret, requests DESC, {_PLACE}",
+        f"secret, requests DESC, {PLACE}",
     ),
     "denials": (
         f"""SELECT {_DENIAL}, count(*) AS requests, {_SEEN}, {_CLIENTS}
@@ -52,35 +51,34 @@ _SECTIONS = {
         requests DESC, {_DENIAL}""",
     ),
     "findings": (
-        f"""SELECT finding.kind, finding.fingerprint, {_PLACE},
-            CASE WHEN NOT {_FORWARDED} AND message_of IS NULL OR finding.action = 'deny' THEN 'refused'
-                WHEN finding.action = 'redact' THEN 'redacted' ELSE 'left' END AS outcome,
+        f"""SELECT finding.kind, finding.fingerprint, {PLACE},
+            {FINDING_OUTCOME} AS outcome,
             count(DISTINCT exchange) AS requests, {_SEEN}
         FROM (SELECT unnest(findings) AS finding, * FROM chosen)
         GROUP BY ALL""",
-        f"outcome, requests DESC, kind, fingerprint, {_PLACE}",
+        f"outcome, requests DESC, kind, fingerprint, {PLACE}",
     ),
     "cost": (cost_query("model"), "cost DESC NULLS LAST, model"),
     "new_hosts": (
         f"""SELECT host, time AS first, requests, denied
         FROM (
-            SELECT host, count(*) AS requests, count(*) FILTER (NOT {_FORWARDED}) AS denied
+            SELECT host, count(*) AS requests, count(*) FILTER (NOT {FORWARDED}) AS denied
             FROM chosen WHERE {_NOT_QUIET} GROUP BY host)
         JOIN (SELECT host, min(time) AS time FROM attempts WHERE {_NOT_QUIET} GROUP BY host) USING (host)
         WHERE {{period}}""",
         "first DESC, host",
     ),
     "uploads": (
-        f"SELECT bytes_sent, time, client, method, {_PLACE}, path FROM chosen WHERE bytes_sent > 0",
+        f"SELECT bytes_sent, time, client, method, {PLACE}, path FROM chosen WHERE bytes_sent > 0",
         "bytes_sent DESC, time",
     ),
     "masked": (
-        f"""SELECT {_PLACE}, sum(masked) AS masked, count(*) AS responses, {_SEEN}
+        f"""SELECT {PLACE}, sum(masked) AS masked, count(*) AS responses, {_SEEN}
         FROM chosen WHERE masked > 0 GROUP BY ALL""",
-        f"masked DESC, {_PLACE}",
+        f"masked DESC, {PLACE}",
     ),
     "approvals": (
-        f"""SELECT a.time, a.id, outcome, "by", via, seconds, waited_ms, client, method, {_PLACE}, path
+        f"""SELECT a.time, a.id, outcome, "by", via, seconds, waited_ms, client, method, {PLACE}, path
         FROM (FROM approvals WHERE {{period}}) a
         {{join}} (
             SELECT DISTINCT ON (exchange) * FROM chosen SEMI JOIN approvals USING (exchange) ORDER BY time
@@ -101,7 +99,7 @@ _ONLY_WITH = {"findings": "findings", "cost": "coalesce(model_call, estimated, c
 """Sections that need a slow join, and are skipped unless some record has this."""
 _TOTALS = f"""
     SELECT count(*) AS requests, count(*) FILTER (verdict = 'allow') AS allowed,
-        count(*) FILTER (NOT {_FORWARDED}) AS denied, count(*) FILTER (quiet) AS quiet,
+        count(*) FILTER (NOT {FORWARDED}) AS denied, count(*) FILTER (quiet) AS quiet,
         count(*) FILTER (verdict = 'deny' AND enforced IS FALSE) AS would_deny,
         count(response_reason) AS failed, count(DISTINCT host) AS hosts, count(DISTINCT client) AS clients,
         coalesce(sum(bytes_sent), 0) AS bytes_sent, coalesce(sum(bytes_received), 0) AS bytes_received,
@@ -136,16 +134,6 @@ class LogSummary:
             "left_out": self.left_out,
             "bad_lines": self.bad_lines,
         }
-
-
-def chosen(database: LogDatabase, wanted: RequestFilter, query: str, **more: object) -> list[Row]:
-    """Runs a query on `chosen`. Responses are joined only where they are needed, since that is slow."""
-    condition, parameters = wanted.sql()
-    answered = any(name in query + condition for name in ("bytes_", "masked", "response_", "findings"))
-    source = "requests" if answered else "attempts"
-    return database.rows(
-        f"WITH chosen AS NOT MATERIALIZED (FROM {source} WHERE {condition}) {query}", parameters | more
-    )
 
 
 def summarise(

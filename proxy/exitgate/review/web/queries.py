@@ -1,25 +1,35 @@
 """What the page shows beside the summary: its table of requests, and its timeline."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from exitgate.audit import fields
 from exitgate.audit.records import timestamp
+from exitgate.errors import UserError
+from exitgate.review.query.chosen import chosen
 from exitgate.review.query.database import LogDatabase, Row
 from exitgate.review.query.filters import RequestFilter
-from exitgate.review.query.summary import chosen
+from exitgate.review.query.search import HAYSTACK, search_words
 
-# The table's own controls. page.js does the same for the rows of a report.
-NARROWINGS = {
-    "text": """contains(lower(concat_ws(' ', method, concat(host, path), id, client, service, reason,
-        array_to_string(secrets, ' '), status, response_reason)), lower($by_text))""",
-    "verdict": "verdict = $by_verdict",
-    "host": "host = $by_host",
-    "secret": "list_contains(secrets, $by_secret)",
-    "reason": "reason = $by_reason",
-    "since": "time >= TRY_CAST($by_since AS TIMESTAMP)",
-    "until": "time < TRY_CAST($by_until AS TIMESTAMP)",
+# The table's own controls, beside `text`. page.js does the same for the rows of a report.
+_CONDITIONS = {
+    "id": "id = @",
+    "verdict": "verdict = @ OR @ = 'would-deny' AND verdict = 'deny' AND NOT enforced",
+    "host": "host = @",
+    "port": "port = TRY_CAST(@ AS BIGINT)",
+    "secret": "list_contains(secrets, @)",
+    "reason": "reason = @ OR response_reason = @",
+    "job": "job = @",
+    "model": "model = @ AND response_time IS NOT NULL",
+    "fingerprint": "list_contains([f.fingerprint FOR f IN findings], @)",
+    "since": "time >= TRY_CAST(@ AS TIMESTAMP)",
+    "until": "time < TRY_CAST(@ AS TIMESTAMP)",
 }
+NARROWINGS = ("text", "quiet", *_CONDITIONS)
+_MAX_SKIP = 10**12
+_ORDER = "time DESC, coalesce(seq, 0) DESC, exchange DESC"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,31 +37,80 @@ class RequestListing:
     rows: list[Row]
     """The newest first."""
     total: int
+    newer: int = 0
+    """How many of the total come before the first row."""
+    older: str | None = None
+    """The `before` of the next page, if there is one."""
+    quiet: int = 0
+    """How many quiet denials match, whether or not they are left out."""
 
 
 def newest(
-    database: LogDatabase, wanted: RequestFilter, narrowed: Mapping[str, str], most: int
+    database: LogDatabase,
+    wanted: RequestFilter,
+    narrowed: Mapping[str, str],
+    most: int,
+    skip: int = 0,
+    before: str | None = None,
 ) -> RequestListing:
-    given = {name: narrowed[name] for name in NARROWINGS if narrowed.get(name)}
-    source = f"FROM chosen WHERE {' AND '.join(NARROWINGS[name] for name in given) or 'true'}"
-    values = {f"by_{name}": value for name, value in given.items()}
-    [found] = chosen(database, wanted, f"SELECT count(*) AS total {source}", **values)
-    keys = chosen(
-        database, wanted, f"SELECT exchange, time {source} ORDER BY time DESC LIMIT {most:d}", **values
-    )
-    return RequestListing(_full_rows(database, keys), found["total"])
+    """With `before`, the rows stay the same while the log grows. `skip` counts from there."""
+    given = {name: narrowed[name] for name in _CONDITIONS if narrowed.get(name)}
+    conditions = [f"({_CONDITIONS[name].replace('@', f'$by_{name}')})" for name in given]
+    values: dict[str, object] = {f"by_{name}": value for name, value in given.items()}
+    for n, word in enumerate(search_words(narrowed.get("text", ""))):
+        conditions.append(f"contains({HAYSTACK}, $word_{n})")
+        values[f"word_{n}"] = word
+    on_page = "true"
+    if before:
+        on_page = "time < $time OR time = $time AND (coalesce(seq, 0), exchange) < ($seq, $exchange)"
+        values |= _position(before)
+    shown = {"": "true", "true": "quiet", "false": "NOT quiet"}.get(narrowed.get("quiet", ""), "false")
+    query = f"""FROM (
+        WITH found AS MATERIALIZED (
+            SELECT time, seq, exchange, quiet IS TRUE AS quiet, {on_page} AS on_page
+            FROM chosen WHERE {" AND ".join(conditions) or "true"})
+        FROM (
+            SELECT count(*) FILTER ({shown}) AS total, count(*) FILTER ({shown} AND NOT on_page) AS newer,
+                count(*) FILTER (quiet) AS quiet
+            FROM found)
+        LEFT JOIN (
+            SELECT time, seq, exchange FROM found WHERE {shown} AND on_page
+            ORDER BY {_ORDER} LIMIT {most:d} OFFSET {min(skip, _MAX_SKIP):d}
+        ) ON true) ORDER BY {_ORDER}"""
+    found = chosen(database, wanted, query, **values)
+    keys = [key for key in found if key["time"]]
+    total = found[0]["total"]
+    newer = min(total, found[0]["newer"] + skip)
+    older = _place_of(keys[-1]) if keys and newer + len(keys) < total else None
+    return RequestListing(_full_rows(database, keys), total, newer, older, found[0]["quiet"])
+
+
+def _place_of(row: Row) -> str:
+    return f"{row['time']}_{row['seq'] or 0}_{row['exchange']}"
+
+
+def _position(before: str) -> dict[str, object]:
+    parts = re.fullmatch("(.*Z)_([0-9]{1,19})_([0-9]{1,20})", before)
+    if not parts or not fields.TIME.fits(parts[1]):
+        raise UserError("That address names no page of the table.")
+    time = datetime.fromisoformat(parts[1]).replace(tzinfo=None)
+    return {"time": time, "seq": int(parts[2]), "exchange": int(parts[3])}
 
 
 def sample(database: LogDatabase, wanted: RequestFilter, most: int) -> RequestListing:
     """The newest requests. Up to half of the room is kept for denials and masked echoes, however old."""
-    [found] = chosen(database, wanted, "SELECT count(*) AS total FROM chosen")
+    [found] = chosen(
+        database, wanted, "SELECT count(*) AS total, count(*) FILTER (quiet) AS quiet FROM chosen"
+    )
     query = f"""
         SELECT exchange, time FROM chosen
         ORDER BY exchange IN (
             SELECT exchange FROM chosen WHERE (verdict = 'deny' AND quiet IS NOT TRUE) OR masked > 0
             ORDER BY time DESC LIMIT {most // 2:d}
         ) DESC, time DESC LIMIT {most:d}"""
-    return RequestListing(_full_rows(database, chosen(database, wanted, query)), found["total"])
+    return RequestListing(
+        _full_rows(database, chosen(database, wanted, query)), found["total"], quiet=found["quiet"]
+    )
 
 
 def _full_rows(database: LogDatabase, keys: list[Row]) -> list[Row]:
@@ -59,7 +118,7 @@ def _full_rows(database: LogDatabase, keys: list[Row]) -> list[Row]:
     query = f"""
         FROM requests SEMI JOIN (
             SELECT unnest($exchanges::UBIGINT[]) AS exchange, unnest($times::TIMESTAMP[]) AS time
-        ) USING (exchange, time) ORDER BY time DESC, seq DESC LIMIT {len(keys)}"""
+        ) USING (exchange, time) ORDER BY {_ORDER} LIMIT {len(keys)}"""
     return database.rows(
         query, {"exchanges": [k["exchange"] for k in keys], "times": [k["time"] for k in keys]}
     )
