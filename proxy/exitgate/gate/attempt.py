@@ -144,7 +144,7 @@ class Attempt:
             "verdict": "deny" if denied else "allow",
             "enforced": refusal is not None or self.waived is None,
             "reason": denied.reason if denied else None,
-            "detail": self.redact(denied.why)[:_PATH_CHARS] if denied else None,
+            "detail": self._detail(denied) if denied else None,
             "service": service.name if service else None,
             "secrets": [] if refusal else list(self.secrets),
             "policy": self.snapshot.policy.hash,
@@ -170,6 +170,12 @@ class Attempt:
         if len(path or "") > _PATH_CHARS or len(keys) > _MAX_KEYS or any(len(k) > _WORD_CHARS for k in keys):
             record["truncated"] = True
         return record
+
+    def _detail(self, refusal: Refusal) -> str:
+        why = refusal.why
+        if self.request and self.decision:
+            why = advice.logged_why(self.request, self.decision, refusal)
+        return self.redact(why)[:_PATH_CHARS]
 
     def held_record(self, secrets: Iterable[str], until: float) -> HeldRecord:
         request = self.request_record(None)

@@ -24,7 +24,7 @@ from exitgate.policy.operations import METHODS as PROTOCOL_METHODS
 from exitgate.policy.quantities import spell_expiry
 from exitgate.policy.readings import canonical, readings, spell
 from exitgate.policy.rules import METHODS, Rule
-from exitgate.policy.wording import BY_CEILING, quote
+from exitgate.policy.wording import BY_CEILING, NEEDS_POLICY, NO_RULE, NO_SERVICE, quote
 from exitgate.reasons import Reason, Refusal
 
 _MAX_NAMED = 200
@@ -95,6 +95,20 @@ def fix(policy: Policy, request: PolicyRequest, decision: Decision, taken: Colle
     if decision.service and decision.service.absent_secrets:
         return ""
     return _lines_with(policy, request, _allow_line(request, decision), taken)
+
+
+def logged_why(request: PolicyRequest, decision: Decision, refusal: Refusal) -> str:
+    """The refusal's sentence, and a warning unless its lines are the obvious ones.
+
+    Those are a rule for the deciding service, which has only this host, or a service named after the host.
+    """
+    if request.client or not refusal.why.startswith((NO_SERVICE, NO_RULE)):
+        return refusal.why
+    if decision.service:
+        obvious = f"services:\n  {_text(decision.service.name)}:  # add to this service\n"
+    else:
+        obvious = f"services:\n  {_text(_stem(request.target))}:\n    hosts:"
+    return refusal.why if refusal.fix.startswith(obvious) else f"{refusal.why} {NEEDS_POLICY}"
 
 
 def lines_for_rules(
@@ -310,12 +324,17 @@ def _is_single(binding: HostBinding) -> bool:
     return len(binding.service.hosts) == 1 and binding.entry.host is not None
 
 
-def _new_name(policy: Policy, target: Target, taken: Collection[str]) -> str:
+def _stem(target: Target) -> str:
     stem = str(HostEntry(target.host, target.scheme, target.port))
     if len(stem) > _MAX_STEM or stem.startswith("-"):
         stem = f"{zlib.crc32(stem.encode()):08x} {stem[-_MAX_STEM:]}"
     elif re.fullmatch(r"[a-z0-9.]+", stem):
         stem = stem.replace(".", "-")
+    return stem
+
+
+def _new_name(policy: Policy, target: Target, taken: Collection[str]) -> str:
+    stem = _stem(target)
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     return next(name for name in names if name not in policy.services and name not in taken)
 
