@@ -18,7 +18,7 @@ from exitgate.audit.verify.report import (
 from exitgate.audit.verify.scan import ChainSegment
 
 MAX_FINDINGS = 10
-RETIRED_HINT = "If old files were retired on purpose, say up to when with --since"
+RETIRED_HINT = "If old files were retired on purpose, say up to when with --retired"
 
 
 class ChainCheck:

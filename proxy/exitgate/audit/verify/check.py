@@ -211,6 +211,6 @@ def _notes(chains: Sequence[ChainSummary], scan: LogScan, *, retired: int, elsew
     if scan.copied:
         yield f"{count(scan.copied, 'record')} stood in two files, and counted once."
     if retired:
-        yield f"{count(retired, 'record')} from before --since: absent, and taken as retired."
+        yield f"{count(retired, 'record')} from before --retired: absent, and taken as retired."
     if elsewhere:
         yield f"The state directory knows {count(elsewhere, 'chain')} in other logs, which were not checked."

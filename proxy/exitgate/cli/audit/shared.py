@@ -137,13 +137,13 @@ retired = click.option(
     "--retired",
     type=lambda text: times.parse(text, datetime.now(UTC)).start.isoformat(),
     metavar="TIME",
-    help="Records before this were retired and may be absent, as with `audit verify --since`.",
+    help="Records before this time in UTC (90d, yesterday, 2026-01-31) were retired and may be absent.",
 )
 
 
 def verifier(source: LogSelection, key_files: Sequence[Path], retired: str | None) -> VerifyProcess:
     flags = [f"--key={file}" for file in key_files]
-    given = {"since": retired, "audit": source.audit, "state": source.state if source.state_given else None}
+    given = {"retired": retired, "audit": source.audit, "state": source.state if source.state_given else None}
     flags += [f"--{name}={value}" for name, value in given.items() if value]
     return VerifyProcess([*flags, "--", *map(str, source.named)])
 

@@ -56,7 +56,9 @@ def _since(text: str) -> datetime:
     help="Each --heads must be from this time in UTC (1h, today) or later. The log may then go on past it.",
 )
 @click.option(
+    "--retired",
     "--since",
+    "since",
     type=_since,
     metavar="TIME",
     help="Records before this time in UTC (90d, yesterday, 2026-01-31) were retired and may be absent.",
