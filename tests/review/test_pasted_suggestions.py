@@ -11,12 +11,17 @@ import yaml
 
 from exitgate.credentials.refusals import misplaced
 from exitgate.explain.outcome import DryRun
+from exitgate.gate.verdicts import enforce
+from exitgate.policy.advice import logged_why
 from exitgate.policy.decide import decide, is_tcp
 from exitgate.policy.loader import PolicyError, load_policy
 from exitgate.policy.request import parse_request
 from exitgate.policy.secrets import SecretLocation
+from exitgate.reasons import Refusal
 from exitgate.review.query.suggestions import suggest_rules
+from tests.review.commands import audit, objects, text
 from tests.review.records import denied
+from tests.review.records import request as allowed
 from tests.review.test_learn import LearnedRules
 
 HOSTS = ["db.a.test", "db.a.test", "db-a.test", "10.1.0.1"]
@@ -120,14 +125,90 @@ def test_all_suggestions_load_together(source):
         assert all(is_tcp(after, *place) for place in places if is_tcp(policy, *place)), seed
 
 
+def as_logged(policy, request):
+    """The record of a denial, by the gate's own functions. None if the request is not denied."""
+    decision = decide(policy, request)
+    try:
+        return enforce(policy, request, decision, report_only=False)
+    except Refusal as refusal:
+        said = {"reason": refusal.reason, "detail": logged_why(request, decision, refusal)}
+    service = decision.service and decision.service.name
+    return record_of(
+        request, **said, service=service, operations=[], clients=[request.client], overtaken=False
+    )
+
+
+def test_lines_made_without_the_policy_load_and_open_only_what_was_denied():
+    given = withheld = 0
+    for seed in range(60):
+        rng = random.Random(seed)
+        document, policy = some_policy(rng)
+        if rng.random() < 0.2 and not policy.clients:  # Named as a new service would be.
+            document["services"]["db-a-test"] = {"hosts": ["elsewhere.test"], "allow": ["GET /own"]}
+            policy = load(document)
+        requests = requests_under(policy)
+        records = {request: as_logged(policy, request) for request in rng.sample(requests, 12)}
+        records = {request: record for request, record in records.items() if record}
+        known = [record["service"] for record in records.values()]
+        lines = suggest_rules([[record] for record in records.values()], None, known, with_agents=False)
+        after = paste(document, lines)
+        wanted = {request for request, own in zip(records, lines, strict=True) if own}
+        given, withheld = given + len(wanted), withheld + lines.count(None)
+        elsewhere = [replace(r, target=replace(r.target, host="elsewhere.test")) for r in wanted]
+        for request in [*wanted, *elsewhere, *rng.sample(requests, 20)]:
+            was, now = decide(policy, request), decide(after, request)
+            if request in wanted:
+                assert not now.reason and not was.details.expired, (seed, request)
+            else:
+                assert (now.verdict, now.secrets) == (was.verdict, was.secrets), (seed, request)
+                assert now.reason or now.route == was.route, (seed, request)
+        assert_no_new_way_round(policy, after, wanted)
+    assert given > 50 and withheld > 50
+
+
+def test_a_real_gates_log_tells_where_the_policy_is_needed(start_gate):
+    services = {
+        "one": {"hosts": ["one.test"], "allow": ["GET /ok"]},
+        "two": {"hosts": ["two.test", "second.test"], "allow": ["GET /ok"]},
+        "old": {"hosts": ["old.test"], "allow": "all", "expires": "2020-01-01"},
+        "raw": {"hosts": ["raw.test:8443"], "tcp": True, "expires": "2020-01-01"},
+    }
+    gate = start_gate(services, {})
+    for host in ("new", "one", "two", "old"):
+        assert gate.curl(f"https://{host}.test/x").status == 403
+    assert gate.curl("http://raw.test:8443/x").status == 403
+    flags = ("--state", gate.state.directory)
+    [found] = objects("summary", *flags)
+    assert {d["host"] for d in found["denials"] if d["allow_with"]} == {"new.test", "one.test"}
+    assert audit("summary", *flags).stdout.count("Give the policy with -p FILE.") == 3
+    [found] = objects("summary", *flags, "-p", gate.policy_file)
+    assert {d["host"] for d in found["denials"] if not d["allow_with"]} == {"raw.test"}
+    assert not any(denial["needs_policy"] for denial in found["denials"])
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [denied(client="one")],
+        [denied(service="old", detail="The service 'old' expired on 2020-01-01, and allows nothing now.")],
+        [denied(reason="request_not_allowed", service="old", detail="The service 'old' expired.")],
+        [denied(detail="No service in the policy allows api.test over https on port 443. It is listed only")],
+        [denied(), allowed("2", service="added", time="2025-03-05T00:00:00.000000Z")],
+    ],
+)
+def test_an_earlier_releases_log_gets_no_lines_where_it_shows_a_doubt(records):
+    [found] = objects("summary", "-", input=text(*records))
+    assert [(denial["allow_with"], denial["needs_policy"]) for denial in found["denials"]] == [(None, True)]
+
+
 def test_learn_always_gives_a_policy(tmp_path):
     for seed in (*range(30), 238):  # 238: the host's own service is another client's.
         rng = random.Random(seed)
         document, policy = some_policy(rng)
         requests = rng.sample(requests_under(policy), 20)
-        text = yaml.safe_dump({"version": 1, **document})
-        text += "secrets: {K: {env: K}}\n" * bool(policy.secrets)
-        learnt = LearnedRules(tmp_path, [record_of(request, enforced=False) for request in requests], text)
+        source = yaml.safe_dump({"version": 1, **document})
+        source += "secrets: {K: {env: K}}\n" * bool(policy.secrets)
+        learnt = LearnedRules(tmp_path, [record_of(request, enforced=False) for request in requests], source)
         assert learnt.status == 0, (seed, learnt.said)
         assert_no_new_way_round(policy, learnt.policy, requests)
 

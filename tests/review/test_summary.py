@@ -58,14 +58,25 @@ def test_the_lines_allow_the_denied_requests_and_no_others(tmp_path):
     assert group["now_allowed"] is False and "# add to this service" in group["allow_with"]
 
 
-def test_the_lines_name_the_service_the_clients_and_the_operations():
+@pytest.fixture
+def shared(tmp_path):
+    services = {"git": {"hosts": ["git.test"], "allow": ["GET /"]}}
+    clients = {name: {"token": {"env": name}, "services": ["git"]} for name in ("one", "two", "three")}
+    (file := tmp_path / "shared.yaml").write_text(
+        yaml.safe_dump({"version": 1, "services": services, "clients": clients})
+    )
+    return "-p", file
+
+
+def test_the_lines_name_the_service_the_clients_and_the_operations(shared):
     push = {"method": "POST", "path": "/a/b/git-receive-pack", "operations": ["git-push refs/heads/main"]}
     records = [
         denied(client="one"),
         denied(client="two"),
         denied(reason="request_not_allowed", service="git", **push),
     ]
-    new, known = (yaml.safe_load(group["allow_with"]) for group in summary(records)["denials"])
+    new = yaml.safe_load(summary(records, *shared)["denials"][0]["allow_with"])
+    known = yaml.safe_load(summary(records)["denials"][1]["allow_with"])
     assert new["clients"] == {"one": {"services": ["api-test"]}, "two": {"services": ["api-test"]}}
     assert known == {"services": {"git": {"allow": ["git-push /a/b main"]}}}
 
@@ -107,9 +118,11 @@ def test_a_new_service_is_not_named_like_one_in_the_log():
     assert list(yaml.safe_load(group["allow_with"])["services"]) == ["api-test-2"]
 
 
-def test_no_client_is_given_what_only_another_asked_for():
+def test_no_client_is_given_what_only_another_asked_for(shared):
     asked = {"one": "/public", "two": "/admin", "three": "/public"}
-    [group] = summary([denied(client=client, path=path) for client, path in asked.items()])["denials"]
+    [group] = summary([denied(client=client, path=path) for client, path in asked.items()], *shared)[
+        "denials"
+    ]
     lines = yaml.safe_load(group["allow_with"])
     assert len(lines["services"]) == 2
     for client, path in asked.items():

@@ -9,13 +9,14 @@ from dataclasses import replace
 from functools import cache
 
 from exitgate.audit.records import Record
-from exitgate.policy.advice import fix
+from exitgate.policy.advice import fix, why
 from exitgate.policy.decide import decide
 from exitgate.policy.loader import load_policy
 from exitgate.policy.model import Policy
 from exitgate.policy.params import missing_params, with_declared_params
 from exitgate.policy.profiles import profile_service_names
 from exitgate.policy.request import PolicyRequest
+from exitgate.policy.wording import NEEDS_POLICY, NO_RULE
 from exitgate.reasons import Reason
 from exitgate.review import reconstruct
 
@@ -29,21 +30,41 @@ _SERVICE = re.compile(rf"^  (?P<name>{_TEXT}):.*(?:\n    .*)*", re.MULTILINE)
 
 def suggest_rules(
     groups: Iterable[Sequence[Record]], policy: Policy | None, known: Iterable[str], *, with_agents: bool
-) -> list[str]:
+) -> list[str | None]:
     """Each group's lines. A new service is named like no other of them, and like none of the `known`.
 
-    Without a policy, the lines rest on what the records say of it. So do those for the service of an agent's
-    profile, which go under `extend`: under `services`, they would replace it.
+    Without a policy, the lines rest on what the records say of it, and are None where that is too little.
+    So do those for the service of an agent's profile, which go under `extend`: under `services`, they would
+    replace it.
     """
     of_profiles = profile_service_names() - set(policy.services if policy else ()) if with_agents else set()
     taken = {*known, *of_profiles}
-    lines = []
+    lines: list[str | None] = []
     for examples in groups:
         if examples[0]["service"] in of_profiles and examples[0]["reason"] == Reason.REQUEST_NOT_ALLOWED:
-            lines.append(_merged(_suggestions(examples, None, taken)).replace("services:", "extend:", 1))
-        else:
+            fixable = [each for each in examples if (each["detail"] or NO_RULE).startswith(NO_RULE)]
+            lines.append(_merged(_suggestions(fixable, None, taken)).replace("services:", "extend:", 1))
+        elif policy or not any(map(_needs_policy, _each_client(examples))):
             lines.append(_merged(_suggestions(examples, policy, taken)))
+        else:
+            lines.append(None)
     return lines
+
+
+def _needs_policy(record: Record) -> bool:
+    """Whether lines made without the policy might clash with it, or open more than this request."""
+    request = _request(record) if record["reason"] in reconstruct.UNLISTED else None
+    if not request:
+        return False
+    # The log does not say what other clients' services list, nor which clients share a service.
+    if request.client not in (None, "default") or record["overtaken"]:
+        return True
+    detail = record["detail"]
+    if record["reason"] == Reason.REQUEST_NOT_ALLOWED:
+        return bool(detail) and (not detail.startswith(NO_RULE) or detail.endswith(NEEDS_POLICY))
+    # Any other sentence means that a service lists the host: an expired one, or one for another port.
+    request = replace(request, client=None)
+    return bool(record["service"]) or detail not in (None, why(request, decide(_no_policy(), request)))
 
 
 def _suggestions(examples: Sequence[Record], policy: Policy | None, taken: set[str]) -> list[str]:
@@ -137,7 +158,4 @@ def _lines(record: Record, policy: Policy | None, taken: set[str]) -> str:
     if record["reason"] == Reason.REQUEST_NOT_ALLOWED and record["service"]:
         name = json.dumps(record["service"])
         return f"services:\n  {name}:  # add to this service, for all of its hosts\n{allow[0]}\n"
-    if request.client not in (None, "default"):
-        name = lines.splitlines()[1].strip(" :")
-        lines += f"clients:\n  {json.dumps(request.client)}:  # add to this client\n    services: [{name}]\n"
     return lines

@@ -106,6 +106,9 @@ _TOTALS = f"""
         coalesce(sum(masked), 0) AS masked, count(*) FILTER (bytes_sent > 0) AS uploads, {_SEEN},
         count(DISTINCT job) AS jobs
     FROM chosen"""
+_SERVED = """
+    SELECT host, port, service, max(time) AS last FROM attempts
+    WHERE service IS NOT NULL AND host IN (SELECT unnest($hosts)) GROUP BY ALL"""
 _DURING_JOBS = """time >= (SELECT min(time) FROM records WHERE {0})
     AND time <= (SELECT max(time) FROM records WHERE {0})"""
 # A budget may also run out in the middle of an upload, and then the response has the reason.
@@ -164,7 +167,7 @@ def summarise(
             counted = f"SELECT *, count(*) OVER () AS found FROM ({query}) ORDER BY {order} LIMIT $most"
             rows = chosen(database, wanted, counted, most=most)
             found = max((row.pop("found") for row in rows), default=0)
-        sections[name], left_out[name] = rows, found - len(rows)
+        sections[name], left_out[name] = rows, max(0, found - len(rows))
     sections["denials"].sort(key=lambda denial: -denial["requests"])
     if sections["denials"]:
         _add_examples(database, wanted, sections["denials"], policy)
@@ -184,7 +187,7 @@ def _add_examples(
 ) -> None:
     query = f"""
         FROM (
-            SELECT {_DENIAL}, {_ATTEMPT}, min(detail) AS detail, count(*) AS requests, {_CLIENTS},
+            SELECT {_DENIAL}, {_ATTEMPT}, arg_max(detail, time) AS detail, max(time) AS last, count(*) AS requests, {_CLIENTS},
                 min(job) AS job
             FROM chosen
             WHERE verdict = 'deny' AND {_NOT_QUIET} AND list_contains($hosts, coalesce(host, ''))
@@ -192,8 +195,12 @@ def _add_examples(
         QUALIFY row_number() OVER (PARTITION BY {_DENIAL} ORDER BY {_COMMONEST}) <= {EXAMPLES}
         ORDER BY {_COMMONEST}"""
     hosts = sorted({denial["host"] or "" for denial in denials})
+    served: dict[str, list[Row]] = {}
+    for row in database.rows(_SERVED, {"hosts": hosts}):
+        served.setdefault(row["host"], []).append(row)
     examples: dict[tuple[object, ...], list[Row]] = {}
     for row in _with_params(database, chosen(database, wanted, query, hosts=hosts)):
+        row["overtaken"] = _is_overtaken(row, served.get(row["host"], []))
         examples.setdefault(_key(row), []).append(row)
     known = [row["service"] for row in database.rows("SELECT DISTINCT service FROM attempts")]
     groups = [examples[_key(denial)] for denial in denials]
@@ -205,7 +212,16 @@ def _add_examples(
             for row in rows
         ]
         denial["allow_with"] = lines or None
+        denial["needs_policy"] = lines is None
         denial["now_allowed"] = suggestions.now_allowed(rows, policy) if policy else None
+
+
+def _is_overtaken(example: Row, served: list[Row]) -> bool:
+    """Whether another service has decided a request there since, as when the policy has gained one."""
+    others = (
+        row for row in served if row["port"] == example["port"] and row["service"] != example["service"]
+    )
+    return any(row["last"] > example["last"] for row in others)
 
 
 def _key(row: Row) -> tuple[object, ...]:

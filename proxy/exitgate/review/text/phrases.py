@@ -2,10 +2,12 @@
 
 from exitgate.approvals.view import spell_duration
 from exitgate.audit.records import Record
+from exitgate.policy.wording import NEEDS_POLICY
 from exitgate.review.wording import origin, url, word, words
 from exitgate.terminal import escape_terminal
 
 _HASH_SHOWN = 12
+_GIVE_POLICY = "The log does not tell which lines would safely allow this. Give the policy with -p FILE."
 
 
 def place(row: Record) -> str:
@@ -26,7 +28,8 @@ def attempt(example: Record) -> str:
 def causes(denial: Record) -> list[str]:
     """The gate's own sentences, where no lines of policy speak for them."""
     details = () if denial["allow_with"] else (example["detail"] for example in denial["examples"])
-    return [escape_terminal(detail) for detail in dict.fromkeys(details) if detail]
+    said = dict.fromkeys(detail.removesuffix(f" {NEEDS_POLICY}") for detail in details if detail)
+    return [*map(escape_terminal, said), *([_GIVE_POLICY] if denial["needs_policy"] else [])]
 
 
 def unlisted(denial: Record) -> int:
