@@ -2,8 +2,9 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from exitgate.review.query.columns import EVENT_TABLES, table_columns
 from exitgate.review.query.jobs import JobFilter
 from exitgate.review.query.loading import LogLoader
 from exitgate.review.query.scratch import scratch
+from exitgate.review.query.search import haystacks
 from exitgate.review.wording import REPEATS_WARNING
 from exitgate.terminal import escape_terminal
 
@@ -37,7 +39,7 @@ _CONVERTED = {
     "cost": "cost::DECIMAL(28, 9)",
     "findings": f"from_json(coalesce(findings, '[]'), '{_FINDINGS}')",
 }
-_REPEATS = "SELECT 1 FROM {} HAVING count(*) > count(DISTINCT exchange)"
+_REPEATS = "SELECT 1 FROM {} WHERE {} HAVING count(*) > count(DISTINCT exchange)"
 _FIRST_RESPONSES = "(SELECT DISTINCT ON (exchange) * FROM responses ORDER BY time)"
 """Only for a log in which records repeat, since it is slow."""
 # Each gate that serves a job writes its records, and a request may name a job that has none.
@@ -58,24 +60,37 @@ class LogDatabase:
         self.reader = reader
         self.repeats = False
         """Whether a request or a response stands in the logs more than once."""
+        self.version = 0
+        """How many times `refresh` has found something."""
+        self._searched = False
+        self._writing = threading.Lock()
         self._held = ExitStack()
         directory = self._held.enter_context(scratch())
         self.connection = self._held.enter_context(_connect(directory))
         self._loader = LogLoader(self.connection, directory, unneeded)
+        self._unseen = self._loader.newer_rows()
         for name, query in (*_event_views("loaded"), ("requests", _requests("responses")), ("jobs", _JOBS)):
             self.connection.execute(f"CREATE VIEW {name} AS {query}")
 
     def refresh(self) -> bool:
         """Takes in what the logs have gained, and says whether there was anything."""
-        try:
+        with self._writing, _load_errors():
             found = self._loader.load(self.reader)
             if found:
                 self._handle_repeats()
+                if self._searched:
+                    self.connection.execute(f"INSERT INTO searched {haystacks(self._unseen)}")
+                self._unseen = self._loader.newer_rows()
+                self.version += 1
             return found
-        except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise UserError(
-                f"Cannot load the log: {escape_terminal(str(error))}. Is there room in $TMPDIR?"
-            ) from None
+
+    def prepare_search(self) -> None:
+        """Makes the table `searched`, which takes a third as long as loading did. `refresh` keeps it up."""
+        if self._searched:
+            return
+        with self._writing, _load_errors():
+            self.connection.execute(f"CREATE TABLE IF NOT EXISTS searched AS {haystacks('FROM loaded')}")
+            self._searched = True
 
     def rows(self, query: str, parameters: Mapping[str, object] | None = None) -> list[Row]:
         """Any thread may ask, also while another does."""
@@ -101,7 +116,9 @@ class LogDatabase:
 
     def _handle_repeats(self) -> None:
         """A plain join would give each copy of a request once for every copy of its response."""
-        if not self.repeats and any(self.rows(_REPEATS.format(view)) for view in ("attempts", "responses")):
+        new = f"exchange IN (SELECT exchange FROM ({self._unseen}))" if self.version else "true"
+        queries = (_REPEATS.format(view, new) for view in ("attempts", "responses"))
+        if not self.repeats and any(map(self.rows, queries)):
             self.repeats = True
             self.connection.execute(f"CREATE OR REPLACE VIEW requests AS {_requests(_FIRST_RESPONSES)}")
             self.reader.logs.on_note(f"{REPEATS_WARNING} `exitgate audit verify` finds them.")
@@ -112,6 +129,16 @@ def plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return timestamp(value if value.tzinfo else value.replace(tzinfo=UTC))
     return value
+
+
+@contextmanager
+def _load_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise UserError(
+            f"Cannot load the log: {escape_terminal(str(error))}. Is there room in $TMPDIR?"
+        ) from None
 
 
 def _connect(directory: Path) -> duckdb.DuckDBPyConnection:

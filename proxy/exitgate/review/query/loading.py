@@ -26,6 +26,7 @@ from exitgate.errors import UserError
 
 BLOCKS_AT_ONCE = 112_000_000 // PIECE
 """Nearly two of DuckDB's row groups. Half as much takes a third longer in all."""
+_TABLES = ("even", "odd", "judged")
 _KEPT = "event IS NOT NULL AND time IS NOT NULL"
 _EVENT = f"ENUM {tuple(EVENTS)}"
 """Every query picks its rows by this column, and compares a text far more slowly."""
@@ -114,10 +115,12 @@ class LogLoader:
         self._loaders = [_BatchLoader(connection, spool, table, common) for table in ("even", "odd")]
         _create(connection, "judged", names)
         self._insert = _insert("judged", names, "true")
-        connection.execute(
-            f"""CREATE VIEW loaded AS
-            FROM (FROM even UNION ALL FROM odd) WHERE {_KEPT} UNION ALL BY NAME FROM judged"""
-        )
+        connection.execute(f"CREATE VIEW loaded AS {_union(*_TABLES)}")
+
+    def newer_rows(self) -> str:
+        """A query for the rows of `loaded` that come after this call."""
+        counts = (self._connection.execute(f"SELECT count(*) FROM {table}").fetchall() for table in _TABLES)
+        return _union(*(f"{t} WHERE rowid >= {n}" for t, [(n,)] in zip(_TABLES, counts, strict=True)))
 
     def load(self, reader: LogReader) -> bool:
         """Whether there was anything new. What came before an unreadable file is kept: it comes only once."""
@@ -143,6 +146,10 @@ class LogLoader:
             for block in doubted:
                 file.writelines(_plain(reader.records(block)))
         _take(self._connection, self._insert, self._judged)
+
+
+def _union(even: str, odd: str, judged: str) -> str:
+    return f"FROM (FROM {even} UNION ALL FROM {odd}) WHERE {_KEPT} UNION ALL BY NAME FROM {judged}"
 
 
 @contextmanager

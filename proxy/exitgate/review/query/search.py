@@ -6,16 +6,15 @@ searched. Nor are times and sizes, whose digits would drown a search for a statu
 
 import re
 
+from exitgate.audit.fields import FIELDS
 from exitgate.audit.records import Record
 
 _POLICY_SHOWN = 12
-_REQUEST_TEXTS = (
-    *("id", "client", "job", "method", "verdict", "reason", "detail"),
-    *("service", "approval", "message_of", "chain"),
+_TEXTS = (
+    *("id", "client", "job", "method", "verdict", "reason", "detail", "service", "approval", "message_of"),
+    *("chain", "status", "address", "error", "response_reason", "model"),
 )
-_REQUEST_LISTS = ("query_keys", "secrets", "operations", "overrides", "removed")
-_RESPONSE_TEXTS = ("status", "address", "error", "response_reason", "model")
-_RESPONSE_LISTS = ("response_removed", "captured")
+_LISTS = ("query_keys", "secrets", "operations", "overrides", "removed", "response_removed", "captured")
 _OF_A_FINDING = ("kind", "place", "fingerprint")
 _DEFAULT_PORTS = (("http", 80), ("https", 443))
 _QUERY = re.compile(r"(://[^?#]*)[?#].*")
@@ -29,8 +28,8 @@ def search_words(text: str) -> list[str]:
 def search_text(row: Record) -> str:
     """What is searched of a row of `requests`."""
     values = [*_urls(row), (row["policy"] or "")[:_POLICY_SHOWN]]
-    values += [row[name] for name in (*_REQUEST_TEXTS, *_RESPONSE_TEXTS)]
-    values += [item for name in (*_REQUEST_LISTS, *_RESPONSE_LISTS) for item in row[name] or ()]
+    values += [row[name] for name in _TEXTS]
+    values += [item for name in _LISTS for item in row[name] or ()]
     values += [finding[name] for finding in row["findings"] or () for name in _OF_A_FINDING]
     return " ".join(str(value) for value in values if value not in (None, "")).lower()
 
@@ -45,19 +44,23 @@ def _urls(row: Record) -> list[str]:
     return [start + port + path] + [start + path] * ((row["scheme"], row["port"]) in _DEFAULT_PORTS)
 
 
-def _haystack(texts: tuple[str, ...], lists: tuple[str, ...], *more: str) -> str:
-    found = ", ".join(f"f.{name}" for name in _OF_A_FINDING)
-    values = [*more, *texts, *(f"array_to_string({name}, ' ')" for name in lists)]
-    values.append(f"array_to_string([concat_ws(' ', {found}) FOR f IN findings], ' ')")
-    return f"lower(concat_ws(' ', {', '.join(values)}))"
+def haystacks(records: str) -> str:
+    """The same as `search_text`, in one part for each request and each response of a query on `loaded`."""
+    start = "scheme || '://', if(contains(host, ':'), '[' || host || ']', host)"
+    is_default = " OR ".join(f"scheme = '{scheme}' AND port = {port}" for scheme, port in _DEFAULT_PORTS)
+    values = [
+        f"concat({start}, ':' || port, path)",
+        f"if({is_default}, concat({start}, path), NULL)",
+        f"policy[:{_POLICY_SHOWN}]",
+        *(name for name in _TEXTS if name in FIELDS),
+        *(_items(name, "$[*]") for name in _LISTS if name in FIELDS),
+        *(_items("findings", f"$[*].{name}") for name in _OF_A_FINDING),
+    ]
+    return f"""
+        SELECT exchange, lower(concat_ws(' ', {", ".join(values)})) AS haystack
+        FROM ({records}) WHERE event = 'request' OR event = 'response'"""
 
 
-_START = "scheme || '://', if(contains(host, ':'), '[' || host || ']', host)"
-_IS_DEFAULT = " OR ".join(f"scheme = '{scheme}' AND port = {port}" for scheme, port in _DEFAULT_PORTS)
-HAYSTACK = _haystack(
-    (*_REQUEST_TEXTS, *_RESPONSE_TEXTS),
-    (*_REQUEST_LISTS, *_RESPONSE_LISTS),
-    f"concat({_START}, ':' || port, path)",
-    f"if({_IS_DEFAULT}, concat({_START}, path), NULL)",
-    f"policy[:{_POLICY_SHOWN}]",
-)
+def _items(column: str, path: str) -> str:
+    """Most lists are empty, and need no parsing."""
+    return f"if({column}::VARCHAR != '[]', array_to_string({column} ->> '{path}', ' '), NULL)"

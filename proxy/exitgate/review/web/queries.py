@@ -11,7 +11,7 @@ from exitgate.errors import UserError
 from exitgate.review.query.chosen import chosen
 from exitgate.review.query.database import LogDatabase, Row
 from exitgate.review.query.filters import RequestFilter
-from exitgate.review.query.search import HAYSTACK, search_words
+from exitgate.review.query.search import search_words
 
 # The table's own controls, beside `text`. page.js does the same for the rows of a report.
 _CONDITIONS = {
@@ -58,7 +58,8 @@ def newest(
     conditions = [f"({_CONDITIONS[name].replace('@', f'$by_{name}')})" for name in given]
     values: dict[str, object] = {f"by_{name}": value for name, value in given.items()}
     for n, word in enumerate(search_words(narrowed.get("text", ""))):
-        conditions.append(f"contains({HAYSTACK}, $word_{n})")
+        database.prepare_search()
+        conditions.append(f"exchange IN (SELECT exchange FROM searched WHERE contains(haystack, $word_{n}))")
         values[f"word_{n}"] = word
     on_page = "true"
     if before:
