@@ -36,6 +36,7 @@ def write_log(
     days: float = 1,
     end: datetime | None = None,
     jobs: bool = False,
+    seed: int = 1,
 ) -> Path:
     """Makes `directory` a state directory, and gives its log: `requests` over the `days` up to `end`.
 
@@ -45,7 +46,7 @@ def write_log(
     signer = Signer(state.seal_key())
     signer.publish(state)
     now = sealed = (end or datetime.now(UTC)) - timedelta(days=days)
-    step, chance = timedelta(days=days) / requests, random.Random(1)
+    step, chance = timedelta(days=days) / requests, random.Random(seed)
     gates = [AuditLog(FileSink(state.audit_path, rotate_bytes), lambda: now) for _ in range(GATES)]
     for number, gate in enumerate(gates):
         start = {"version": __version__, "pid": 100 + number, "policy": POLICY, "report_only": False}

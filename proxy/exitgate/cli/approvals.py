@@ -34,13 +34,15 @@ def approvals() -> None:
 def list_waiting(as_json: bool, state_dir: Path, **store: Any) -> None:
     """Print what is waiting, the oldest first."""
     replicas = _replicas(state_dir, store)
-    waiting = replicas.waiting(say) if replicas else ApprovalClient(state_dir, say).waiting()
+    if replicas:
+        waiting, silent, where = replicas.waiting(say), 0, "the store"
+    else:
+        survey = ApprovalClient(state_dir, say).survey()
+        waiting, silent, where = survey.waiting, survey.silent, escape_terminal(str(state_dir))
     for held in waiting:
         _print(held, as_json, brief=True)
     if not waiting:
-        say(
-            f"Nothing is waiting at a gate of {'the store' if replicas else escape_terminal(str(state_dir))}."
-        )
+        say(f"Nothing is waiting at {'any other' if silent else 'a'} gate of {where}.")
 
 
 @approvals.command()
