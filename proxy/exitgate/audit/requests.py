@@ -12,9 +12,12 @@ from typing import Literal
 from exitgate.audit.logs import LogFiles
 from exitgate.audit.reader import LogReader
 from exitgate.audit.records import FindingRecord, Record, UsageRecord, expects_response, own_fields
+from exitgate.reasons import Reason
 
 WINDOW = 20_000
 """How many later requests may queue up behind one that still waits for its response."""
+LOOKUP_STATUSES = {"The gate could not look up": 502, "The gate did not look up": 502, "The look-up of": 504}
+"""A request whose host was not found has no response record. Its `detail` tells what the client was sent."""
 
 
 def _response_fields() -> dict[str, str]:
@@ -120,8 +123,17 @@ class LoggedExchange:
     def joined(self) -> Record:
         response = self.response or {}
         renamed = {joined: response.get(name) for name, joined in RESPONSE_FIELDS.items()}
+        renamed["status"] = self.status()
         findings = self.findings()
         return (self.request or response) | renamed | ({"findings": findings} if findings else {})
+
+    def status(self) -> int | None:
+        if self.response:
+            return self.response.get("status")
+        if not self.request or self.request.get("reason") != Reason.UPSTREAM_ERROR:
+            return None
+        detail = str(self.request.get("detail"))
+        return next((status for start, status in LOOKUP_STATUSES.items() if detail.startswith(start)), None)
 
     def findings(self) -> list[FindingRecord]:
         """All are in what the client sent. The response has those that came after the request's record."""

@@ -7,7 +7,8 @@ since scripts may read them by position. A field that is not named here comes la
 from collections.abc import Iterable
 
 from exitgate.audit.fields import FIELDS, TOKEN_COUNTS, fields_of
-from exitgate.audit.requests import RESPONSE_FIELDS
+from exitgate.audit.requests import LOOKUP_STATUSES, RESPONSE_FIELDS
+from exitgate.reasons import Reason
 
 EVENT_TABLES = {
     "attempts": "request",
@@ -57,6 +58,12 @@ def table_columns(table: str) -> list[str]:
 
 def csv_columns() -> list[str]:
     return _ordered("csv", [name for name in table_columns("requests") if name not in _NOT_IN_CSV])
+
+
+def lookup_status(table: str) -> str:
+    """`LoggedExchange.status` as SQL, for a request in this table that has no response."""
+    cases = (f"WHEN prefix({table}.detail, '{start}') THEN {n}" for start, n in LOOKUP_STATUSES.items())
+    return f"CASE WHEN {table}.reason = '{Reason.UPSTREAM_ERROR}' THEN CASE {' '.join(cases)} END END"
 
 
 def _ordered(table: str, names: Iterable[str]) -> list[str]:

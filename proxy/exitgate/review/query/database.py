@@ -16,7 +16,7 @@ from exitgate.audit.reader import LogReader
 from exitgate.audit.records import FindingRecord, timestamp
 from exitgate.audit.requests import RESPONSE_FIELDS
 from exitgate.errors import UserError
-from exitgate.review.query.columns import EVENT_TABLES, table_columns
+from exitgate.review.query.columns import EVENT_TABLES, lookup_status, table_columns
 from exitgate.review.query.jobs import JobFilter
 from exitgate.review.query.loading import LogLoader
 from exitgate.review.query.scratch import scratch
@@ -28,13 +28,15 @@ type Row = dict[str, Any]
 
 MEMORY = "600MB"
 """Beyond this, DuckDB moves data to the temporary directory."""
+MEMORY_WITH_SEARCH = "1200MB"
+"""Enough for a million requests. Each query takes twice as long once data has to be moved."""
 THREADS = min(4, os.cpu_count() or 1)
 _USAGE = json.dumps(dict.fromkeys(fields.TOKEN_COUNTS, "BIGINT"))
 _FINDINGS = json.dumps([dict.fromkeys(FindingRecord.__annotations__, "VARCHAR")])
 _CONVERTED = {
     "event": "event::VARCHAR",
     "usage": f"from_json(usage, '{_USAGE}')",
-    **{name: f"(usage ->> '{name}')::BIGINT" for name in fields.TOKEN_COUNTS},
+    **{name: f"from_json(usage, '{_USAGE}').{name}" for name in fields.TOKEN_COUNTS},
     # The gate counts in billionths of a dollar, so sums of this type are exact.
     "cost": "cost::DECIMAL(28, 9)",
     "findings": f"from_json(coalesce(findings, '[]'), '{_FINDINGS}')",
@@ -89,6 +91,7 @@ class LogDatabase:
         if self._searched:
             return
         with self._writing, _load_errors():
+            self.connection.execute("SET memory_limit = ?", [MEMORY_WITH_SEARCH])
             self.connection.execute(f"CREATE TABLE IF NOT EXISTS searched AS {haystacks('FROM loaded')}")
             self._searched = True
 
@@ -155,7 +158,7 @@ def _connect(directory: Path) -> duckdb.DuckDBPyConnection:
     )
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     connection.execute("SET allowed_directories = ?", [[str(directory)]])
-    connection.execute("SET allowed_configs = ['threads']")
+    connection.execute("SET allowed_configs = ['threads', 'memory_limit']")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 
@@ -172,6 +175,7 @@ def _event_views(source: str) -> Iterator[tuple[str, str]]:
 def _requests(responses: str) -> str:
     of_response = {joined: f's."{name}" AS "{joined}"' for name, joined in RESPONSE_FIELDS.items()}
     of_response |= {name: f"s.{name}" for name in fields.TOKEN_COUNTS}
+    of_response["status"] = f"coalesce(s.status, {lookup_status('a')}) AS status"
     of_response["findings"] = "list_concat(a.findings, s.findings) AS findings"
     columns = ", ".join(of_response.get(name, f'a."{name}"') for name in table_columns("requests"))
     return f"SELECT {columns} FROM attempts a LEFT JOIN {responses} s USING (exchange)"

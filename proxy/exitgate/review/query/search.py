@@ -8,6 +8,7 @@ import re
 
 from exitgate.audit.fields import FIELDS
 from exitgate.audit.records import Record
+from exitgate.review.query.columns import lookup_status
 
 _POLICY_SHOWN = 12
 _TEXTS = (
@@ -51,6 +52,7 @@ def haystacks(records: str) -> str:
     values = [
         f"concat({start}, ':' || port, path)",
         f"if({is_default}, concat({start}, path), NULL)",
+        lookup_status("record"),
         f"policy[:{_POLICY_SHOWN}]",
         *(name for name in _TEXTS if name in FIELDS),
         *(_items(name, "$[*]") for name in _LISTS if name in FIELDS),
@@ -58,7 +60,7 @@ def haystacks(records: str) -> str:
     ]
     return f"""
         SELECT exchange, lower(concat_ws(' ', {", ".join(values)})) AS haystack
-        FROM ({records}) WHERE event = 'request' OR event = 'response'"""
+        FROM ({records}) record WHERE event = 'request' OR event = 'response'"""
 
 
 def _items(column: str, path: str) -> str:

@@ -38,6 +38,8 @@ def line(exchange: LoggedExchange, *, colour: bool = False) -> str:
         parts.append(f"{word(request.get('method')):4} {url(request)}")
     if response:
         parts.append(_outcome(response))
+    elif exchange.status():
+        parts.append(word(exchange.status()))
     elif request and expects_response(request):
         parts.append("no response logged")
     parts.append(" ".join(_notes(request or {}, response or {})))
