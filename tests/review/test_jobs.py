@@ -214,5 +214,10 @@ def test_a_summary_suggests_the_template_and_not_one_jobs_value(tmp_path):
     refused = denied("issues", job=FIRST, client="fixer", host="code.test", path="/acme/app/issues")
     path = tmp_path / "audit.jsonl"
     path.write_text(text(job(FIRST, 2, {}), refused))
-    summary = CliRunner().invoke(main, ["audit", "summary", "--since", "2000-01-01", str(path)])
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(
+        "version: 1\nservices: {docs: {hosts: [docs.test], allow: read}}\n"
+        "clients: {fixer: {services: [docs], jobs: {params: [repo]}}}\n"
+    )
+    summary = audit("summary", "--since", "2000-01-01", "-p", policy, path)
     assert '"GET /acme/${repo}/issues"' in summary.stdout

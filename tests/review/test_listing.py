@@ -1,12 +1,14 @@
 """The page's table: its filters, its search and its pages."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from exitgate.errors import UserError
 from exitgate.review.query.filters import RequestFilter
 from exitgate.review.query.search import search_text, search_words
+from exitgate.review.query.summary import summarise
 from exitgate.review.web.queries import NARROWINGS, newest
 from tests.review.commands import HOSTILE
 from tests.review.databases import append, loaded
@@ -125,6 +127,18 @@ def test_pages_reach_every_row_once_while_the_log_grows(tmp_path):
         assert [row["id"] for row in newest(database, ALL, {}, 5, skip=page.total - 1).rows] == ["0"]
         beyond = newest(database, ALL, {}, 5, skip=10**30)
         assert (beyond.rows, beyond.total, beyond.older) == ([], page.total, None)
+
+
+def test_threads_may_ask_while_the_log_is_taken_in(tmp_path):
+    with loaded(tmp_path, denied("first")) as database, ThreadPoolExecutor(3) as pool:
+        asked = []
+        for n in range(5):
+            asked += [pool.submit(ids, database, text="api.test"), pool.submit(summarise, database, ALL, 5)]
+            append(database, denied(str(n), path=f"/{n}"))
+        assert all(each.result() for each in asked)
+        assert ids(database, text="api.test") == "01234first" and not database.repeats
+        append(database, denied("first"))
+        assert database.repeats
 
 
 @pytest.mark.parametrize("before", [HOSTILE, "2025-03-04T05:06:07Z", "2025-13-04T05:06:07Z_1_1"])

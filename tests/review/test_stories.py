@@ -69,10 +69,10 @@ def test_a_story_is_in_order_and_each_step_leads_to_its_requests(tmp_path):
         assert story(database, ALL, HOSTILE) is None
     assert [(step["kind"], step["requests"]) for step in steps] == [
         *[("reached", 2), ("secret", 2), ("finding", 1), ("masked", 1), ("denied", 1), ("quiet", 1)],
-        *[("reached", 1), ("held", 1), ("failed", 1), ("cost", 2)],
+        *[("held", 1), ("reached", 1), ("failed", 1), ("cost", 2)],
     ]
     assert (steps[0]["path"], steps[0]["bytes_sent"], steps[2]["outcome"]) == ("/first", 5, "redacted")
-    assert (steps[-3]["by"], steps[-2]["status"], steps[-1]["cost"]) == ("ann", 502, 0.3)
+    assert (steps[-4]["by"], steps[-2]["status"], steps[-1]["cost"]) == ("ann", 502, 0.3)
 
 
 def test_a_flood_is_folded_and_hides_no_other_reason(tmp_path):

@@ -5,6 +5,8 @@ from exitgate.review.query.filters import RequestFilter
 
 PLACE = "scheme, host, port"
 FORWARDED = "(verdict = 'allow' OR enforced IS FALSE)"
+HAS_FINDINGS = "exchange IN (SELECT exchange FROM loaded WHERE findings::VARCHAR != '[]')"
+"""Far quicker than reading every request's list."""
 FINDING_OUTCOME = f"""CASE
     WHEN NOT {FORWARDED} AND message_of IS NULL OR finding.action = 'deny' THEN 'refused'
     WHEN finding.action = 'redact' THEN 'redacted' ELSE 'left' END"""

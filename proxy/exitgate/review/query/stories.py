@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from exitgate.audit.records import timestamp
-from exitgate.review.query.chosen import FINDING_OUTCOME, FORWARDED, PLACE, chosen
+from exitgate.review.query.chosen import FINDING_OUTCOME, FORWARDED, HAS_FINDINGS, PLACE, chosen
 from exitgate.review.query.cost import COST_COLUMNS, IS_CALL
 from exitgate.review.query.database import LogDatabase, Row
 from exitgate.review.query.filters import RequestFilter
@@ -19,7 +19,7 @@ _COUNTS = {
     "would_deny": "count(*) FILTER (verdict = 'deny' AND enforced IS FALSE AND quiet IS NOT TRUE)",
     "quiet": "count(*) FILTER (quiet)",
     "failed": "count(response_reason)",
-    "findings": "count(*) FILTER (len(findings) > 0)",
+    "findings": f"count(*) FILTER ({HAS_FINDINGS})",
 }
 _ZERO_IF_NONE = (*_COUNTS, "calls", "estimated", "unpriced", "unfinished")
 # Each gate that serves a job writes a `job` record. A plain run ends when its gate does.
@@ -45,13 +45,14 @@ _HELD = """(
     FROM own JOIN (
         SELECT DISTINCT ON (exchange) exchange, outcome, "by" FROM judged WHERE event = 'approval'
     ) USING (exchange))"""
-# For each kind of step: which requests it has, and what they have in common.
+# For each kind of step: which requests it has, and what they have in common. Those of one request
+# come in this order.
 _STEPS = {
+    "held": (_HELD, f'outcome, "by", {PLACE}'),
     "reached": (f"own WHERE {FORWARDED}", PLACE),
     "secret": (f"(SELECT unnest(secrets) AS secret, * FROM own WHERE {FORWARDED})", f"secret, {PLACE}"),
     "denied": ("own WHERE verdict = 'deny' AND quiet IS NOT TRUE", f"reason, enforced, {PLACE}"),
     "quiet": ("own WHERE quiet", "quiet"),
-    "held": (_HELD, f'outcome, "by", {PLACE}'),
     "failed": (
         "(SELECT * REPLACE (response_reason AS reason) FROM own WHERE response_reason IS NOT NULL)",
         f"reason, status, {PLACE}",

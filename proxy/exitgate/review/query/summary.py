@@ -6,7 +6,7 @@ from typing import Any
 from exitgate.policy.model import Policy
 from exitgate.reasons import Reason
 from exitgate.review.query import suggestions
-from exitgate.review.query.chosen import FINDING_OUTCOME, FORWARDED, PLACE, chosen
+from exitgate.review.query.chosen import FINDING_OUTCOME, FORWARDED, HAS_FINDINGS, PLACE, chosen
 from exitgate.review.query.cost import cost_query
 from exitgate.review.query.database import LogDatabase, Row
 from exitgate.review.query.filters import RequestFilter
@@ -54,7 +54,7 @@ _SECTIONS = {
         f"""SELECT finding.kind, finding.fingerprint, {PLACE},
             {FINDING_OUTCOME} AS outcome,
             count(DISTINCT exchange) AS requests, {_SEEN}
-        FROM (SELECT unnest(findings) AS finding, * FROM chosen)
+        FROM (SELECT unnest(findings) AS finding, * FROM chosen WHERE {HAS_FINDINGS})
         GROUP BY ALL""",
         f"outcome, requests DESC, kind, fingerprint, {PLACE}",
     ),

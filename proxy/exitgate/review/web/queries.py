@@ -22,8 +22,9 @@ _CONDITIONS = {
     "secret": "list_contains(secrets, @)",
     "reason": "reason = @ OR response_reason = @",
     "job": "job = @",
-    "model": "model = @ AND response_time IS NOT NULL",
-    "fingerprint": "list_contains([f.fingerprint FOR f IN findings], @)",
+    "model": "exchange IN (SELECT exchange FROM responses WHERE model = @)",
+    "fingerprint": """exchange IN (
+        SELECT exchange FROM loaded WHERE list_contains(findings ->> '$[*].fingerprint', @))""",
     "since": "time >= TRY_CAST(@ AS TIMESTAMP)",
     "until": "time < TRY_CAST(@ AS TIMESTAMP)",
 }
