@@ -9,6 +9,7 @@ SLOW_SANDBOX := clients learning files git profile project_policy sources tcp pr
 SLOW_TESTS := tests/integration $(SLOW_SANDBOX:%=tests/sandbox/test_%.py) tests/agent/test_in_sandbox.py \
 	tests/docs/test_commands.py tests/docs/test_python.py tests/review/test_page.py tests/traffic/test_memory.py \
 	tests/traffic/test_soak.py tests/test_demo.py tests/jobs tests/control tests/notify
+SLOW_TESTS += tests/review/test_retired.py tests/review/test_gate_status.py
 
 .PHONY: install demo test test-integration test-agents test-containers stress fuzz bench lint format pin clean
 
