@@ -102,13 +102,16 @@ def logged_why(request: PolicyRequest, decision: Decision, refusal: Refusal) -> 
 
     Those are a rule for the deciding service, which has only this host, or a service named after the host.
     """
-    if request.client or not refusal.why.startswith((NO_SERVICE, NO_RULE)):
+    # A reader makes no lines for a named client, but cannot tell one named "default" from none.
+    if request.client not in (None, "default") or not refusal.why.startswith((NO_SERVICE, NO_RULE)):
         return refusal.why
     if decision.service:
         obvious = f"services:\n  {_text(decision.service.name)}:  # add to this service\n"
     else:
         obvious = f"services:\n  {_text(_stem(request.target))}:\n    hosts:"
-    return refusal.why if refusal.fix.startswith(obvious) else f"{refusal.why} {NEEDS_POLICY}"
+    if refusal.fix.startswith(obvious) and not request.client:
+        return refusal.why
+    return f"{refusal.why} {NEEDS_POLICY}"
 
 
 def lines_for_rules(
