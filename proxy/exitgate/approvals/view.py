@@ -12,7 +12,9 @@ from exitgate.terminal import escape_terminal
 
 _LABEL = 10
 _UNANSWERED = {
-    AnswerOutcome.NOT_WAITING: "No request {} is waiting: it was answered, its time ran out or its client left.",
+    AnswerOutcome.NOT_WAITING: (
+        "No request {} is waiting: it was answered, its time ran out or its client left."
+    ),
     AnswerOutcome.NO_GATE: "No request {} is waiting: no gate that holds requests is running.",
     AnswerOutcome.NO_REPLY: "A gate did not answer, so request {} may still be waiting there.",
 }

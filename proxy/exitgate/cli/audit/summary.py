@@ -30,9 +30,9 @@ def summary(
 ) -> None:
     """Say which secrets went where, and what was denied.
 
-    It also lists new hosts, the largest uploads, masked echoes, approvals and policy changes. The lines that would
-    allow a denied request are given where the log tells what is safe, and with -p for the other denials
-    too. With --job, it begins with what the job was and how it ended.
+    It also lists new hosts, the largest uploads, masked echoes, approvals and policy changes. The lines that
+    would allow a denied request are given where the log tells what is safe, and with -p for the other
+    denials too. With --job, it begins with what the job was and how it ended.
     """
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(), wanted)

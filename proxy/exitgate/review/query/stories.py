@@ -1,4 +1,4 @@
-"""The list of jobs, and each job's story: its requests folded into a few steps, in the order of their first."""
+"""The list of jobs, and each job's story: its requests, folded into a few steps in order of time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -67,7 +67,7 @@ _STEPS = {
     "cost": (f"own WHERE {IS_CALL}", "model"),
 }
 _FIGURES = {
-    "reached": "coalesce(sum(bytes_sent), 0) AS bytes_sent, coalesce(sum(bytes_received), 0) AS bytes_received",
+    "reached": ", ".join(f"coalesce(sum({name}), 0) AS {name}" for name in ("bytes_sent", "bytes_received")),
     "cost": COST_COLUMNS,
 }
 _GROUPS = " UNION ALL BY NAME ".join(

@@ -187,8 +187,8 @@ def _add_examples(
 ) -> None:
     query = f"""
         FROM (
-            SELECT {_DENIAL}, {_ATTEMPT}, arg_max(detail, time) AS detail, max(time) AS last, count(*) AS requests, {_CLIENTS},
-                min(job) AS job
+            SELECT {_DENIAL}, {_ATTEMPT}, arg_max(detail, time) AS detail, max(time) AS last,
+                count(*) AS requests, {_CLIENTS}, min(job) AS job
             FROM chosen
             WHERE verdict = 'deny' AND {_NOT_QUIET} AND list_contains($hosts, coalesce(host, ''))
             GROUP BY ALL)
