@@ -56,7 +56,9 @@ def _since(text: str) -> datetime:
     help="Require --heads this recent (UTC). The log may then go on past them.",
 )
 @click.option(
+    "--retired",
     "--since",
+    "since",
     type=_since,
     metavar="TIME",
     help="Records before this (UTC, as in 90d) may be absent.",

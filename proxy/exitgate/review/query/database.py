@@ -2,8 +2,9 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,11 @@ from exitgate.audit.reader import LogReader
 from exitgate.audit.records import FindingRecord, timestamp
 from exitgate.audit.requests import RESPONSE_FIELDS
 from exitgate.errors import UserError
-from exitgate.review.query.columns import EVENT_TABLES, table_columns
+from exitgate.review.query.columns import EVENT_TABLES, lookup_status, table_columns
 from exitgate.review.query.jobs import JobFilter
 from exitgate.review.query.loading import LogLoader
 from exitgate.review.query.scratch import scratch
+from exitgate.review.query.search import haystacks
 from exitgate.review.wording import REPEATS_WARNING
 from exitgate.terminal import escape_terminal
 
@@ -26,18 +28,20 @@ type Row = dict[str, Any]
 
 MEMORY = "600MB"
 """Beyond this, DuckDB moves data to the temporary directory."""
+MEMORY_WITH_SEARCH = "1200MB"
+"""Enough for a million requests. Each query takes twice as long once data has to be moved."""
 THREADS = min(4, os.cpu_count() or 1)
 _USAGE = json.dumps(dict.fromkeys(fields.TOKEN_COUNTS, "BIGINT"))
 _FINDINGS = json.dumps([dict.fromkeys(FindingRecord.__annotations__, "VARCHAR")])
 _CONVERTED = {
     "event": "event::VARCHAR",
     "usage": f"from_json(usage, '{_USAGE}')",
-    **{name: f"(usage ->> '{name}')::BIGINT" for name in fields.TOKEN_COUNTS},
+    **{name: f"from_json(usage, '{_USAGE}').{name}" for name in fields.TOKEN_COUNTS},
     # The gate counts in billionths of a dollar, so sums of this type are exact.
     "cost": "cost::DECIMAL(28, 9)",
     "findings": f"from_json(coalesce(findings, '[]'), '{_FINDINGS}')",
 }
-_REPEATS = "SELECT 1 FROM {} HAVING count(*) > count(DISTINCT exchange)"
+_REPEATS = "SELECT 1 FROM {} WHERE {} HAVING count(*) > count(DISTINCT exchange)"
 _FIRST_RESPONSES = "(SELECT DISTINCT ON (exchange) * FROM responses ORDER BY time)"
 """Only for a log in which records repeat, since it is slow."""
 # Each gate that serves a job writes its records, and a request may name a job that has none.
@@ -58,29 +62,45 @@ class LogDatabase:
         self.reader = reader
         self.repeats = False
         """Whether a request or a response stands in the logs more than once."""
+        self.version = 0
+        """How many times `refresh` has found something."""
+        self._searched = False
+        self._writing = threading.Lock()
         self._held = ExitStack()
         directory = self._held.enter_context(scratch())
         self.connection = self._held.enter_context(_connect(directory))
         self._loader = LogLoader(self.connection, directory, unneeded)
+        self._unseen = self._loader.newer_rows()
         for name, query in (*_event_views("loaded"), ("requests", _requests("responses")), ("jobs", _JOBS)):
             self.connection.execute(f"CREATE VIEW {name} AS {query}")
 
     def refresh(self) -> bool:
         """Takes in what the logs have gained, and says whether there was anything."""
-        try:
+        with self._writing, _load_errors():
             found = self._loader.load(self.reader)
             if found:
                 self._handle_repeats()
+                if self._searched:
+                    self.connection.execute(f"INSERT INTO searched {haystacks(self._unseen)}")
+                self._unseen = self._loader.newer_rows()
+                self.version += 1
             return found
-        except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise UserError(
-                f"Cannot load the log: {escape_terminal(str(error))}. Is there room in $TMPDIR?"
-            ) from None
+
+    def prepare_search(self) -> None:
+        """Makes the table `searched`, which takes a third as long as loading did. `refresh` keeps it up."""
+        if self._searched:
+            return
+        with self._writing, _load_errors():
+            self.connection.execute("SET memory_limit = ?", [MEMORY_WITH_SEARCH])
+            self.connection.execute(f"CREATE TABLE IF NOT EXISTS searched AS {haystacks('FROM loaded')}")
+            self._searched = True
 
     def rows(self, query: str, parameters: Mapping[str, object] | None = None) -> list[Row]:
-        result = self.connection.execute(query, parameters)
-        names = [column[0] for column in result.description]
-        return [dict(zip(names, map(plain, row), strict=True)) for row in result.fetchall()]
+        """Any thread may ask, also while another does."""
+        with self.connection.cursor() as cursor:
+            result = cursor.execute(query, parameters)
+            names = [column[0] for column in result.description]
+            return [dict(zip(names, map(plain, row), strict=True)) for row in result.fetchall()]
 
     def resolve(self, jobs: JobFilter, waiting: Callable[[str], object] | None = None) -> JobFilter:
         """`JobFilter.resolved`, by what has been loaded."""
@@ -99,7 +119,9 @@ class LogDatabase:
 
     def _handle_repeats(self) -> None:
         """A plain join would give each copy of a request once for every copy of its response."""
-        if not self.repeats and any(self.rows(_REPEATS.format(view)) for view in ("attempts", "responses")):
+        new = f"exchange IN (SELECT exchange FROM ({self._unseen}))" if self.version else "true"
+        queries = (_REPEATS.format(view, new) for view in ("attempts", "responses"))
+        if not self.repeats and any(map(self.rows, queries)):
             self.repeats = True
             self.connection.execute(f"CREATE OR REPLACE VIEW requests AS {_requests(_FIRST_RESPONSES)}")
             self.reader.logs.on_note(f"{REPEATS_WARNING} `exitgate audit verify` finds them.")
@@ -110,6 +132,16 @@ def plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return timestamp(value if value.tzinfo else value.replace(tzinfo=UTC))
     return value
+
+
+@contextmanager
+def _load_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise UserError(
+            f"Cannot load the log: {escape_terminal(str(error))}. Is there room in $TMPDIR?"
+        ) from None
 
 
 def _connect(directory: Path) -> duckdb.DuckDBPyConnection:
@@ -124,9 +156,9 @@ def _connect(directory: Path) -> duckdb.DuckDBPyConnection:
             "temp_directory": str(directory / "spill"),
         }
     )
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     connection.execute("SET allowed_directories = ?", [[str(directory)]])
-    connection.execute("SET allowed_configs = ['threads']")
+    connection.execute("SET allowed_configs = ['threads', 'memory_limit']")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 
@@ -143,6 +175,7 @@ def _event_views(source: str) -> Iterator[tuple[str, str]]:
 def _requests(responses: str) -> str:
     of_response = {joined: f's."{name}" AS "{joined}"' for name, joined in RESPONSE_FIELDS.items()}
     of_response |= {name: f"s.{name}" for name in fields.TOKEN_COUNTS}
+    of_response["status"] = f"coalesce(s.status, {lookup_status('a')}) AS status"
     of_response["findings"] = "list_concat(a.findings, s.findings) AS findings"
     columns = ", ".join(of_response.get(name, f'a."{name}"') for name in table_columns("requests"))
     return f"SELECT {columns} FROM attempts a LEFT JOIN {responses} s USING (exchange)"
