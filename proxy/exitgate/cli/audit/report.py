@@ -13,6 +13,7 @@ from exitgate.cli.audit.shared import LogSelection, reader_of, reading, say
 from exitgate.policy.loader import load_policy
 from exitgate.review.query.database import LogDatabase
 from exitgate.review.query.filters import RequestFilter
+from exitgate.review.query.gates import gate_status
 from exitgate.review.web import page
 from exitgate.review.web.integrity import IntegrityStatus
 from exitgate.terminal import escape_terminal
@@ -37,7 +38,14 @@ from exitgate.terminal import escape_terminal
     metavar="N",
     help="How many requests to list. The figures count them all.",
 )
-@shared.top
+@click.option(
+    "--top",
+    type=click.IntRange(1, 10**9),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="How many rows each other list has. Secrets are always listed in full.",
+)
 @shared.policy
 @shared.keys
 @shared.retired
@@ -70,7 +78,8 @@ def report(
             integrity = IntegrityStatus(
                 "unchecked", why="The log came through a pipe, which can be read only once."
             )
-        html = page.report(database, wanted, policy, integrity, rows, top)
+        gates = gate_status(database, source.state)
+        html = page.report(database, wanted, policy, integrity, gates, rows=rows, top=top)
     if integrity.state == "broken":
         say("The log is not intact. The page says why, and so does `exitgate audit verify`.")
     if file == output.STDOUT:

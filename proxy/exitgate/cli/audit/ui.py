@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -26,6 +27,7 @@ from exitgate.review.web.integrity import IntegrityMonitor
 @shared.policy
 @shared.keys
 @shared.retired
+@options.store
 @shared.source
 def ui(
     source: LogSelection,
@@ -34,13 +36,21 @@ def ui(
     policy_file: Path | None,
     key_files: tuple[Path, ...],
     retired: str | None,
+    **store: Any,
 ) -> None:
-    """Serve a live page on loopback, where waiting requests can be answered.
+    """Serve a live page on loopback, where waiting requests can be answered and jobs revoked.
 
-    It prints an address with a token. Whoever has that address can read the log and approve requests.
+    It prints an address with a token. Whoever has that address can read the log, approve requests and
+    revoke jobs. With --store, the held requests and the jobs are those of all replicas.
     """
-    from exitgate.review.web.server import LivePage, PageServer
+    from exitgate.job_api import Jobs
+    from exitgate.review.web.controls import Controls
+    from exitgate.review.web.live import LivePage
+    from exitgate.review.web.server import PageServer
+    from exitgate.server.options import store_address
 
+    address = store_address(store["store"], store["store_password_file"], store["store_ca"])
+    controls = Controls(source.state, address, Jobs(state=source.state, **store))
     policy = load_policy(policy_file) if policy_file else None
     reader = reader_of(source.logs(live=True), wanted)
     verifier = shared.verifier(source, key_files, retired)
@@ -50,7 +60,7 @@ def ui(
         closing(LogDatabase(reader)) as database,
     ):
         page = LivePage(database, wanted, policy, IntegrityMonitor(verifier), source.state)
-        server = PageServer(page, port)
+        server = PageServer(page, controls, port)
         with reading(reader):
             page.load(say)
         click.echo(server.url)

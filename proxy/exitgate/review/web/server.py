@@ -6,121 +6,17 @@ The token travels in the URL and never in a cookie, which a browser would give t
 import os
 import secrets
 import socket
-import threading
-import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import replace
 from hmac import compare_digest
-from pathlib import Path
 
 from flask import Flask, Response, request
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from exitgate.approvals.client import ApprovalClient
+from exitgate.approvals.view import parse_duration
 from exitgate.errors import StartError, UserError
-from exitgate.policy.model import Policy
-from exitgate.review.query.database import LogDatabase
-from exitgate.review.query.filters import RequestFilter
 from exitgate.review.web import page
-from exitgate.review.web.integrity import IntegrityMonitor
-from exitgate.review.web.page import content_policy
-from exitgate.review.web.queries import NARROWINGS, newest
-
-PAGE_ROWS = 50
-MAX_ROWS = 2000
-PERIODS = {
-    "": ("All", None, None),
-    "1h": ("Last hour", "1h", None),
-    "today": ("Today", "today", None),
-    "yesterday": ("Yesterday", "yesterday", "yesterday"),
-    "7d": ("7 days", "7d", None),
-}
-
-
-class LivePage:
-    """The parts of the live page, kept in step with the logs."""
-
-    def __init__(
-        self,
-        database: LogDatabase,
-        wanted: RequestFilter,
-        policy: Policy | None,
-        monitor: IntegrityMonitor,
-        state: Path,
-    ) -> None:
-        self._database = database
-        self._wanted = wanted
-        self._policy = policy
-        self._monitor = monitor
-        self._state = state
-        self._lock = threading.Lock()
-        self._parts: dict[object, str] = {}
-
-    def load(self, say: Callable[[str], object]) -> None:
-        """The first reading, which settles what `--job` means."""
-        self._database.refresh()
-        self._wanted = replace(self._wanted, jobs=self._database.resolve(self._wanted.jobs, say))
-
-    def page(self) -> str:
-        return page.whole(self._database, live=True, periods=PERIODS, page_rows=PAGE_ROWS)
-
-    def overview(self, period: str) -> str:
-        with self._lock:
-            return self._part(
-                (period,), lambda: page.overview(self._database, self._during(period), self._policy)
-            )
-
-    def requests(self, period: str, narrowed: Mapping[str, str], rows: int) -> str:
-        def make() -> str:
-            listing = newest(self._database, self._during(period), narrowed, max(1, min(rows, MAX_ROWS)))
-            return page.render("requests", listing=listing, live=True, most=MAX_ROWS)
-
-        with self._lock:
-            return self._part((period, rows, *sorted(narrowed.items())), make)
-
-    def integrity(self) -> str:
-        version = []
-        for path in self._database.reader.logs.files():
-            with suppress(OSError):
-                status = path.stat()
-                version.append((path, status.st_size, status.st_ctime_ns))
-        return page.render("integrity", integrity=self._monitor.latest(version))
-
-    def waiting(self) -> str:
-        warnings: list[str] = []
-        try:
-            waiting = ApprovalClient(self._state, warnings.append).waiting()
-        except UserError as error:
-            waiting, warnings = [], [str(error)]
-        return page.render("waiting", waiting=waiting, warnings=warnings)
-
-    def answer(self, request_id: str, *, approve: bool) -> bool:
-        return ApprovalClient(self._state, len).answer(request_id, approve=approve, via="ui")
-
-    def _during(self, period: str) -> RequestFilter:
-        """A period narrows what the command's own filters chose."""
-        _, since, until = PERIODS.get(period, PERIODS[""])
-        if not since:
-            return self._wanted
-        base = self._wanted
-        asked = RequestFilter.typed(since, until, str(base.zone) if base.zone else None, {})
-        return replace(
-            base,
-            since=max(filter(None, (base.since, asked.since))),
-            until=min(filter(None, (base.until, asked.until)), default=None),
-            zone=asked.zone,
-        )
-
-    def _part(self, key: tuple[object, ...], make: Callable[[], str]) -> str:
-        if self._database.refresh():
-            self._parts.clear()
-        # "Last hour" moves on, even while the log stands still.
-        key = (*key, time.time() // 60)
-        if key not in self._parts:
-            self._parts = dict(list(self._parts.items())[-8:]) | {key: make()}
-        return self._parts[key]
-
+from exitgate.review.web.controls import Controls, NotDone
+from exitgate.review.web.live import LivePage
+from exitgate.review.web.page import Regions, content_policy
 
 _ADDRESS = "127.0.0.1"
 _HEADERS = {
@@ -141,7 +37,7 @@ class _Handler(WSGIRequestHandler):
 
 
 class PageServer:
-    def __init__(self, live: LivePage, port: int) -> None:
+    def __init__(self, live: LivePage, controls: Controls, port: int) -> None:
         try:
             listener = socket.create_server((_ADDRESS, port))
         except OSError as error:
@@ -149,7 +45,7 @@ class PageServer:
             raise StartError(f"cannot listen on {_ADDRESS}:{port}: {cause}. Choose another --port.") from None
         with listener:
             port, token = listener.getsockname()[1], secrets.token_urlsafe(32)
-            app = _app(live, port, token)
+            app = _app(live, controls, port, token)
             self._server = make_server(
                 _ADDRESS, port, app, threaded=True, request_handler=_Handler, fd=listener.fileno()
             )
@@ -174,27 +70,44 @@ def _refusal(port: int, token: str) -> Response | None:
     return None
 
 
-def _app(live: LivePage, port: int, token: str) -> Flask:
+def _app(live: LivePage, controls: Controls, port: int, token: str) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.before_request(lambda: _refusal(port, token))
     app.register_error_handler(UserError, lambda error: _text(str(error), 500))
+    app.register_error_handler(NotDone, lambda error: _text(str(error), 409))
     app.add_url_rule("/", "page", live.page)
-    app.add_url_rule("/waiting", "waiting", live.waiting)
+    app.add_url_rule("/alive", "alive", lambda: "")
+    app.add_url_rule("/gates", "gates", live.gates)
     app.add_url_rule("/integrity", "integrity", live.integrity)
-    app.add_url_rule("/overview", "overview", lambda: live.overview(request.args.get("period", "")))
+    app.add_url_rule("/overview", "overview", lambda: live.overview(_asked("period"), _rows()))
+    app.add_url_rule("/story", "story", lambda: live.story(_asked("job"), _rows()))
+    app.add_url_rule("/requests", "requests", lambda: live.requests(request.args, _rows()))
 
-    @app.get("/requests")
-    def requests() -> str:
-        narrowed = {name: request.args.get(name, "") for name in NARROWINGS}
-        return live.requests(
-            request.args.get("period", ""), narrowed, request.args.get("rows", PAGE_ROWS, int)
-        )
+    @app.get("/jobs")
+    def jobs() -> Regions:
+        try:
+            return page.live_jobs(controls.jobs.list(), _asked("job"))
+        except UserError as error:
+            return page.live_jobs([], "", str(error))
+
+    @app.get("/waiting")
+    def waiting() -> dict[str, object]:
+        warnings: list[str] = []
+        held = [(each.id, page.render("held", held=each)) for each in controls.waiting(warnings.append)]
+        return {"waiting": held, "warnings": warnings}
 
     @app.post("/<any(approve, deny):answer>")
     def answer(answer: str) -> Response:
-        if live.answer(request.args.get("id", ""), approve=answer == "approve"):
-            return _text("Approved." if answer == "approve" else "Denied.", 200)
-        return _text("That request no longer waits: it was answered, ran out of time or was withdrawn.", 409)
+        approve = answer == "approve"
+        try:
+            seconds = parse_duration(_asked("for")) if approve and _asked("for") else None
+        except ValueError as error:
+            return _text(str(error), 400)
+        return _text(controls.answer(_asked("id"), approve=approve, seconds=seconds), 200)
+
+    @app.post("/revoke")
+    def revoke() -> Response:
+        return _text(controls.revoke(_asked("id")), 200)
 
     @app.after_request
     def protect(response: Response) -> Response:
@@ -202,6 +115,14 @@ def _app(live: LivePage, port: int, token: str) -> Flask:
         return response
 
     return app
+
+
+def _asked(name: str) -> str:
+    return request.args.get(name, "")
+
+
+def _rows() -> int:
+    return request.args.get("rows", 0, int)
 
 
 def _text(sentence: str, status: int) -> Response:
