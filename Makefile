@@ -7,7 +7,7 @@ TEST_TOOLS := bwrap curl wget git tmux node npm
 SLOW_SANDBOX := clients learning files git profile project_policy sources tcp prompt repository jobs max_cost \
 	python_run programs reload ceiling_in_a_run
 SLOW_TESTS := tests/integration $(SLOW_SANDBOX:%=tests/sandbox/test_%.py) tests/agent/test_in_sandbox.py \
-	tests/docs/test_commands.py tests/docs/test_python.py tests/review/test_page.py tests/traffic/test_memory.py \
+	tests/docs/test_commands.py tests/docs/test_python.py tests/page tests/traffic/test_memory.py \
 	tests/traffic/test_soak.py tests/test_demo.py tests/jobs tests/control tests/notify
 
 .PHONY: install demo test test-integration test-agents test-containers stress fuzz bench lint format pin clean
@@ -31,7 +31,7 @@ test: install
 
 test-integration: install
 	@scripts/need $(TEST_TOOLS) javac chromium chromedriver firefox-esr mvn bundle composer
-	@scripts/need vault psql postgres redis-cli redis-server nginx ssh sshd
+	@scripts/need geckodriver pdftotext vault psql postgres redis-cli redis-server nginx ssh sshd
 	@scripts/need js-tools git-lfs go
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(SLOW_TESTS)
 

@@ -43,7 +43,8 @@ class LivePage:
         self._policy = policy
         self._monitor = monitor
         self._state = state
-        self._lock = threading.Lock()
+        self._refreshing = threading.Lock()
+        self._version = 0
         self._parts: dict[object, Regions] = {}
         self._gates = GateStatus("unknown")
 
@@ -78,18 +79,15 @@ class LivePage:
         narrowed, before = _narrowed(asked), asked.get("before")
 
         def make() -> Regions:
-            wanted = self._during(asked.get("period", ""))
-            loud = {"quiet": "false"} | narrowed
+            wanted, loud = self._during(asked.get("period", "")), {"quiet": "false"} | narrowed
             listing = newest(self._database, wanted, loud, _within(rows, PAGE_ROWS), before=before)
-            folded = "quiet" not in narrowed
-            quiet = newest(self._database, wanted, narrowed | {"quiet": "true"}, 0).total if folded else 0
+            quiet = 0 if "quiet" in narrowed else listing.quiet
             return {"requests": page.render("requests", listing=listing, quiet=quiet, live=True)}
 
         return self._part(("requests", asked.get("period"), before, rows, *narrowed.items()), make)
 
     def gates(self) -> Regions:
-        with self._lock:
-            self._gates = gate_status(self._database, self._state)
+        self._gates = gate_status(self._database, self._state)
         return {"gates": page.render("gates", gates=self._gates)}
 
     def integrity(self) -> Regions:
@@ -115,14 +113,16 @@ class LivePage:
         )
 
     def _part(self, key: tuple[object, ...], make: Callable[[], Regions]) -> Regions:
-        # "Last hour" moves on and jobs expire, even while the log stands still.
-        key = (*key, self._gates, time.time() // 60)
-        with self._lock:
-            if self._database.refresh():
-                self._parts.clear()
-            if key not in self._parts:
-                self._parts = dict(list(self._parts.items())[-_PARTS_KEPT:]) | {key: make()}
-            return self._parts[key]
+        """Parts are made side by side, so that a search does not wait for the overview."""
+        with self._refreshing:
+            self._version += self._database.refresh()
+            # "Last hour" moves on and jobs expire, even while the log stands still.
+            key = (*key, self._version, self._gates, time.time() // 60)
+        part = self._parts.get(key)
+        if part is None:
+            part = make()
+            self._parts = dict(list(self._parts.items())[-_PARTS_KEPT:]) | {key: part}
+        return part
 
 
 def _within(rows: int, least: int) -> int:

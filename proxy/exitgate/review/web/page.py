@@ -69,7 +69,6 @@ def overview(
     return {
         "overview": render(
             "overview",
-            live=live,
             summary=summary,
             days=days,
             timeline=timeline(database, wanted, summary.totals),
@@ -77,6 +76,7 @@ def overview(
             bad_lines=database.reader.reported,
             repeats=database.repeats,
         ),
+        "cards": render("cards", live=live, summary=summary),
         "costs": render("cost", live=live, summary=summary, days=days, top=top),
         "job-list": render("jobs", live=live, jobs=jobs),
     }

@@ -95,7 +95,8 @@ onSteadyClick("[data-answer]", async (button) => {
   if (article.dataset.ended) return;
   const { answer, done, for: span = "" } = button.dataset;
   end(article, "answered", "Sending…");
-  const counted = await act(answer, { id: article.dataset.held, for: span }, `${one(".asked", article).textContent}: `);
+  const request = one(".asked", article).textContent.slice(0, 200);
+  const counted = await act(answer, { id: article.dataset.held, for: span }, `${button.textContent} failed for ${request}. `);
   // If it did not count and the request still waits, the next listing brings its buttons back.
   end(article, counted ? "answered" : "gone", counted ? done : "Not answered");
 });
@@ -111,7 +112,8 @@ onClick("[data-revoke]", (button) => {
 onClick("#keep", () => one("#revoking").close());
 onSteadyClick("#revoke", async (button) => {
   one("#revoking").close();
-  await act("revoke", { id: button.dataset.id });
+  one("#all-jobs").focus({ preventScroll: true });
+  await act("revoke", { id: button.dataset.id }, `Revoking failed for ${button.dataset.id}. `);
   await load("jobs");
 });
 

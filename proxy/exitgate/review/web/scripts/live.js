@@ -64,7 +64,7 @@ async function load(part) {
       asked = question(part);
       regions = await (await call(part, PARTS[part]())).json();
     } while (asked !== question(part));
-    if (asked !== answered.get(part) || !(isSelecting() && PAUSABLE.includes(part))) swap(regions);
+    if (asked !== answered.get(part) || !(isInUse() && PAUSABLE.includes(part))) swap(regions);
     answered.set(part, asked);
     troubles.delete(part);
   } catch (error) {
@@ -75,6 +75,8 @@ async function load(part) {
 }
 
 const isSelecting = () => !getSelection().isCollapsed && one("#log").contains(getSelection().anchorNode);
+// A click is lost if its element is replaced while the button is down.
+const isInUse = () => isSelecting() || one("#log").matches(":active");
 
 async function heartbeat() {
   try {
@@ -105,7 +107,6 @@ function drawStatus() {
   notice("trouble", offline ? `${troubles.get("alive")} ${since}` : trouble);
   notice("paused", whyPaused());
   for (const fieldset of all("fieldset")) fieldset.disabled = offline;
-  document.body.classList.toggle("offline", offline);
   for (const region of all("[data-part]")) {
     region.ariaBusy = String(!offline && isOutdated(region.dataset.part));
   }
