@@ -17,7 +17,7 @@ def test_a_dead_gate_and_then_a_dead_server_are_in_sight_from_the_table(serve_ga
     gate.curl("https://paste.test/new")
     page = live("--state", gate.state.directory)
     assert page.shows(".request", "paste.test/new", "api.test/kept")
-    assert page.texts("#top .notice") == []
+    assert page.has("#new_hosts", 1) and page.texts("#top .notice") == []
     page.find("#requests .request")
     getattr(gate.process, how)()
     assert page.shows("#gates", words) and page.in_sight("#gates")

@@ -52,6 +52,7 @@ class LivePage:
         """The first reading, which settles what `--job` means."""
         self._database.refresh()
         self._wanted = replace(self._wanted, jobs=self._database.resolve(self._wanted.jobs, say))
+        self._database.prepare_search()
         self.gates()
 
     def page(self) -> str:

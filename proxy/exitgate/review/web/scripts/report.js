@@ -29,8 +29,9 @@ function drawReport() {
   one("#quiet").hidden = !quiet;
   setText(one("#quiet b"), quiet.toLocaleString("en"));
   const stories = all("[data-job]");
-  for (const story of stories) story.classList.toggle("folded", story.dataset.job !== chosen("job"));
-  one("#no-story").hidden = !chosen("job") || stories.some((story) => story.dataset.job === chosen("job"));
+  const told = stories.find((story) => JSON.parse(story.dataset.job) === chosen("job"));
+  for (const story of stories) story.classList.toggle("folded", story !== told);
+  one("#no-story").hidden = !chosen("job") || Boolean(told);
   drawControls();
   draw();
 }
