@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -60,7 +61,9 @@ def firefox():
         nowhere.bind(("127.0.0.1", 0))
         settings = dict.fromkeys(FIREFOX_OFF, False) | {"network.proxy.type": 1, "network.dns.disabled": True}
         for scheme in ("http", "ssl"):
-            settings[f"network.proxy.{scheme}"], settings[f"network.proxy.{scheme}_port"] = nowhere.getsockname()
+            settings[f"network.proxy.{scheme}"], settings[f"network.proxy.{scheme}_port"] = (
+                nowhere.getsockname()
+            )
         for name, value in settings.items():
             options.set_preference(name, value)
         with webdriver.Firefox(options, FirefoxService(driver)) as started:
@@ -94,10 +97,13 @@ class Page:
 
         def found():
             texts = self.texts(selector)
-            return len(texts) == len(wanted) and all(map(str.__contains__, texts, wanted))
+            if len(texts) == len(wanted) and all(map(str.__contains__, texts, wanted)):
+                return True
+            time.sleep(0.1)
+            return False
 
         try:
-            return eventually(found)
+            return eventually(found, 40)
         except AssertionError:
             raise AssertionError(f"{selector} has {self.texts(selector)[:10]}, not {wanted[:10]}") from None
 
@@ -126,7 +132,8 @@ class Page:
         ActionChains(self.browser).send_keys(*keys).perform()
 
     def tab_to(self, selector, text=""):
-        script = "const it = document.activeElement; return it.matches(arguments[0]) && it.innerText.includes(arguments[1])"
+        script = """const it = document.activeElement;
+            return it.matches(arguments[0]) && it.innerText.includes(arguments[1])"""
         for _ in range(200):
             self.press(Keys.TAB)
             if self.browser.execute_script(script, selector, text):

@@ -32,11 +32,19 @@ def _exchanges(rng, size):
     for number in range(size):
         luck, name = rng.random(), rng.choice(list(MODELS))
         if luck < 0.5:
-            usage = {"input_tokens": 5200, "output_tokens": 410, "cache_read_tokens": 0, "cache_write_tokens": 0}
+            usage = {
+                "input_tokens": 5200,
+                "output_tokens": 410,
+                "cache_read_tokens": 0,
+                "cache_write_tokens": 0,
+            }
             found = {"findings": [FINDING]} if luck < 0.002 else {}
             cost = round(MODELS[name] * rng.uniform(0.5, 1.5), 6)
             reply = {"model": name, "usage": usage, "cost": cost, "estimated": False}
-            yield request(method="POST", path="/v1/messages", **model, **found), reply | {"bytes_sent": 900 * number}
+            yield (
+                request(method="POST", path="/v1/messages", **model, **found),
+                reply | {"bytes_sent": 900 * number},
+            )
         elif luck < 0.95:
             yield request(host="packages.example", service="packages", path=f"/simple/lib{number}/"), {}
         elif luck < 0.98:
@@ -80,7 +88,9 @@ def busy_gate(directory):
     with closing(Origin(tls_context("api.code.example"))) as origin:
         rules = {"allow": "read", "ask": ["PUT /repos/acme/*/pulls/*/merge"], "secrets": ["CODE_TOKEN"]}
         clients = {"fixer": {"services": ["code"], "jobs": {"params": ["repo"], "max_ttl": "2h"}}}
-        policy = write_policy(directory, {"code": origin.service("api.code.example", **rules)}, clients=clients)
+        policy = write_policy(
+            directory, {"code": origin.service("api.code.example", **rules)}, clients=clients
+        )
         with closing(InProcessGate(policy)) as gate, closing(GateJobs(gate)) as jobs:
             write_history(gate.state)
             job = jobs.start(repo="app", labels={"task": "merge-release"})

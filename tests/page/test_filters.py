@@ -41,7 +41,9 @@ def test_a_bar_and_a_host_both_apply_and_each_can_be_cleared(opened):
     assert opened.has(".request", 2)
     opened.click("#new_hosts .pick", "api.test")
     assert opened.shows(".request", "/early")
-    assert opened.shows(".chip", "from 2025-03-04 01:00:00 to 2025-03-04 01:05:00", "host api.test", "clear all")
+    assert opened.shows(
+        ".chip", "from 2025-03-04 01:00:00 to 2025-03-04 01:05:00", "host api.test", "clear all"
+    )
     opened.click(".chip", "from")
     assert opened.shows(".request", "/v1/client", "/odd-port", "/early")
     opened.browser.back()
@@ -67,7 +69,9 @@ def test_a_search_finds_values_and_not_labels(opened):
 @pytest.mark.firefox_too
 def test_filters_and_the_open_row_outlast_a_reload_going_back_and_passing_on(opened):
     def is_as_left():
-        assert opened.shows(".request", "/odd-port") and opened.shows(".request[open] .facts", ":8443/odd-port")
+        assert opened.shows(".request", "/odd-port") and opened.shows(
+            ".request[open] .facts", ":8443/odd-port"
+        )
         assert opened.shows(".chip", "secret ONE") and opened.shows("#verdict :checked + span", "Allowed")
         assert opened.ask("document.querySelector('#text').value") == "odd"
 

@@ -18,7 +18,9 @@ REPLY = {"type": "message", "model": "made-up", "usage": {"input_tokens": 5, "ou
 def job_gate(keep, policy_file, origin):
     def start(store=None):
         fields = [("Content-Type", "application/json")]
-        origin.routes["/v1/messages"] = lambda handler: handler.reply(json.dumps(REPLY).encode(), fields=fields)
+        origin.routes["/v1/messages"] = lambda handler: handler.reply(
+            json.dumps(REPLY).encode(), fields=fields
+        )
         rules = {"allow": ["GET /**", "POST /paste", "model /v1/messages"], "quiet": ["POST /noise"]}
         path = policy_file(
             {"api": origin.service("api.test", secrets=["TOKEN"], scan="redact", **rules)},

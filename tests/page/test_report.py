@@ -50,7 +50,9 @@ def test_a_report_says_so_without_scripts_and_shows_every_row(edited, report, pa
     page.browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": True})
     try:
         report(*edited[0])
-        assert page.ask("document.body.className") == "" and page.ask("document.title").startswith("Not intact")
+        assert page.ask("document.body.className") == "" and page.ask("document.title").startswith(
+            "Not intact"
+        )
         assert page.shows("#alarm li", edited[1]) and page.in_sight("#alarm")
         assert page.shows(".request", "/again", "/old") and page.shows("#controls")
         assert 'hosts:["paste.test"]' in page.printed()
@@ -72,7 +74,9 @@ def test_the_advice_on_retired_files_names_a_flag_that_works(either, tmp_path):
     arguments = (site.log, "--state", site.state.directory)
     page = either(*arguments)
     assert page.shows("#seal", "Log not intact")
-    [flag] = {word.rstrip(".") for word in shlex.split(page.texts("#alarm li")[0].replace("'", "")) if "--" in word}
+    [flag] = {
+        word.rstrip(".") for word in shlex.split(page.texts("#alarm li")[0].replace("'", "")) if "--" in word
+    }
     assert either(*arguments, flag, "2030-01-10").shows("#seal", "Log intact")
 
 
@@ -112,7 +116,9 @@ def test_lines_copied_from_a_report_made_without_the_policy_pass_check_and_reviv
 def test_everything_is_printed(either, log_of):
     long = "/" + "long" * 60 + "end"
     refused = (denied(f"d{n}", host=f"h{n}.test", path=f"/refused{n}") for n in range(12))
-    page = either(*log_of(request(path=long), *refused, *(request(f"r{n}", path=f"/row{n}.") for n in range(60))))
+    page = either(
+        *log_of(request(path=long), *refused, *(request(f"r{n}", path=f"/row{n}.") for n in range(60)))
+    )
     assert page.has(".request", 50) and page.has(".denial", 8)
     paper = page.printed()
     wanted = [long, *(f"/row{n}." for n in range(60)), *(f'allow:["GET/refused{n}"]' for n in range(12))]

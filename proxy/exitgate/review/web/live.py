@@ -1,6 +1,5 @@
 """The parts of the live page that tell of the log, kept in step with it."""
 
-import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -43,8 +42,6 @@ class LivePage:
         self._policy = policy
         self._monitor = monitor
         self._state = state
-        self._refreshing = threading.Lock()
-        self._version = 0
         self._parts: dict[object, Regions] = {}
         self._gates = GateStatus("unknown")
 
@@ -115,10 +112,9 @@ class LivePage:
 
     def _part(self, key: tuple[object, ...], make: Callable[[], Regions]) -> Regions:
         """Parts are made side by side, so that a search does not wait for the overview."""
-        with self._refreshing:
-            self._version += self._database.refresh()
-            # "Last hour" moves on and jobs expire, even while the log stands still.
-            key = (*key, self._version, self._gates, time.time() // 60)
+        self._database.refresh()
+        # "Last hour" moves on and jobs expire, even while the log stands still.
+        key = (*key, self._database.version, self._gates, time.time() // 60)
         part = self._parts.get(key)
         if part is None:
             part = make()
@@ -131,7 +127,7 @@ def _within(rows: int, least: int) -> int:
 
 
 def _narrowed(asked: Mapping[str, str]) -> dict[str, str]:
-    """The address has two more bounds than the query: `at` is one instant, and `paused` the last one shown."""
+    """The address has two more bounds: `at` is one instant, and `paused` is the last one shown."""
     narrowed = {name: asked[name] for name in NARROWINGS if asked.get(name)}
     starts = [asked.get("since"), asked.get("at")]
     ends = [asked.get("until"), _instant_after(asked.get("at")), _instant_after(asked.get("paused"))]

@@ -2,6 +2,7 @@
 
 const token = new URLSearchParams(location.search).get("token");
 const HEARTBEAT_MS = 4000;
+const LONGEST_REST_MS = 10_000;
 const PATIENCE_MS = 120_000;
 
 const path = (route, values) => `/${route}?${new URLSearchParams({ ...values, token })}`;
@@ -133,11 +134,12 @@ function pauseForReading() {
   change({ paused: one(".request[open]") ? chosen("paused") || one(".request")?.dataset.time : "" });
 }
 
+// A slow part is asked for less often, to leave the server time for what the reader asks.
 async function poll(step, pause, evenUnseen = false) {
   for (;;) {
     const began = performance.now();
     if (evenUnseen || !document.hidden) await step();
-    const rest = evenUnseen ? pause : Math.max(pause, 3 * (performance.now() - began));
+    const rest = evenUnseen ? pause : Math.max(pause, Math.min(3 * (performance.now() - began), LONGEST_REST_MS));
     await new Promise((wake) => setTimeout(wake, rest));
   }
 }
@@ -167,9 +169,4 @@ addEventListener("hashchange", followAddress);
 addEventListener("beforeprint", loadAllForPrinting);
 followAddress().then(() => one(".request[open], [data-job]")?.scrollIntoView());
 poll(heartbeat, 500, true);
-poll(() => load("integrity"), 1000);
-poll(() => load("gates"), 700);
-poll(() => load("jobs"), 1500);
-poll(async () => {
-  for (const part of PAUSABLE) await load(part);
-}, 1500);
+for (const part of Object.keys(PARTS)) poll(() => load(part), part === "gates" ? 700 : 1500);
