@@ -148,7 +148,8 @@ class Page:
 
     def in_sight(self, selector):
         """Whether it is wholly in the window, with nothing over it."""
-        script = """const it = document.querySelector(arguments[0]), box = it.getBoundingClientRect();
+        script = """const it = [...document.querySelectorAll(arguments[0])].find(it => it.checkVisibility());
+            const box = it.getBoundingClientRect();
             return box.height > 0 && box.top >= 0 && box.bottom <= innerHeight
                 && it.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2))"""
         return self.browser.execute_script(script, selector)
