@@ -38,7 +38,7 @@ def test_a_page_whose_server_hangs_says_so_and_recovers(log_of, live):
     page.ui.send_signal(signal.SIGSTOP)
     try:
         assert page.shows("#trouble", "does not answer")
-        log_of(denied(path="/old"), denied("2", path="/new"))
+        log_of(denied(path="/old"), denied("2", path="/new", time="2025-03-05T00:00:00Z"))
     finally:
         page.ui.send_signal(signal.SIGCONT)
     assert page.shows(".request", "/new", "/old")

@@ -37,9 +37,15 @@ function end(article, why, words) {
 }
 
 async function loadWaiting() {
-  const reply = await call("waiting").then((found) => found.json(), (error) => void troubles.set("waiting", error.message));
-  if (!reply) return;
-  troubles.delete("waiting");
+  try {
+    listWaiting(JSON.parse(await call("waiting")));
+    troubles.delete("waiting");
+  } catch (error) {
+    troubles.set("waiting", error.message);
+  }
+}
+
+function listWaiting(reply) {
   notice("silent", reply.warnings.join(" "));
   const listed = new Map(reply.waiting);
   for (const article of all("[data-held]")) {
@@ -82,7 +88,7 @@ function tick() {
 // Whether it was done. The server's sentence is shown either way.
 async function act(route, values, prefix = "") {
   try {
-    toast(await (await call(route, values, { method: "POST" })).text());
+    toast(await call(route, values, { method: "POST" }));
     return true;
   } catch (error) {
     toast(prefix + error.message);

@@ -8,11 +8,15 @@ const PATIENCE_MS = 120_000;
 const path = (route, values) => `/${route}?${new URLSearchParams({ ...values, token })}`;
 
 async function call(route, values = {}, { method = "GET", patience = PATIENCE_MS } = {}) {
-  const reply = await fetch(path(route, values), { method, signal: AbortSignal.timeout(patience) }).catch(() => {
+  let reply, text;
+  try {
+    reply = await fetch(path(route, values), { method, signal: AbortSignal.timeout(patience) });
+    text = await reply.text();
+  } catch {
     throw new Error("exitgate audit ui does not answer.");
-  });
-  if (!reply.ok) throw new Error(await reply.text());
-  return reply;
+  }
+  if (!reply.ok) throw new Error(text);
+  return text;
 }
 
 const fromAddress = (...names) => Object.fromEntries(names.map((name) => [name, chosen(name)]));
@@ -63,7 +67,7 @@ async function load(part) {
     let asked, regions;
     do {
       asked = question(part);
-      regions = await (await call(part, PARTS[part]())).json();
+      regions = JSON.parse(await call(part, PARTS[part]()));
     } while (asked !== question(part));
     if (asked !== answered.get(part) || !(isInUse() && PAUSABLE.includes(part))) swap(regions);
     answered.set(part, asked);
