@@ -7,8 +7,8 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+import exitgate
 from exitgate.cli.main import main
-from exitgate.policy.loader import load_policy
 from tests.audit.logs import Site
 from tests.review.commands import text
 from tests.review.records import denied, request
@@ -81,35 +81,45 @@ def test_the_advice_on_retired_files_names_a_flag_that_works(either, tmp_path):
 
 
 def test_lines_copied_from_a_report_made_without_the_policy_pass_check_and_revive_nothing(
+    start_gate, origin, report
+):
+    gate = start_gate({"old": origin.service("api.test", expires="2020-01-01")})
+    for host in ("api.test", "new.test"):
+        assert gate.curl(f"https://{host}/x").status == 403
+    page = report("--state", gate.state.directory)
+    for host in ("api.test", "new.test"):
+        page.click(".denial summary", host)
+    assert page.shows(".denial pre", "new.test")
+    page.ask("navigator.clipboard.writeText = async (text) => (window.copied = text)")
+    page.click("[data-copy]")
+    assert page.shows("#toast", "Copied")
+    document = merged(yaml.safe_load(gate.policy_file.read_text()), yaml.safe_load(page.ask("copied")))
+    (pasted := gate.directory / "pasted.yaml").write_text(yaml.safe_dump(document))
+    assert CliRunner().invoke(main, ["check", "-p", str(pasted)]).exit_code == 0
+    policy = exitgate.load_policy(pasted)
+    verdicts = [policy.explain("GET", f"https://{host}/x").verdict for host in ("api.test", "new.test")]
+    assert verdicts == ["deny", "allow"]
+
+
+def test_lines_that_could_clash_with_another_clients_service_are_given_only_with_the_policy(
     keep, policy_file, origin, report
 ):
-    services = {
-        "inner": {"hosts": ["inner.test"], "allow": "read", "private": ["10.0.0.0/8"]},
-        "old": origin.service("api.test", expires="2020-01-01"),
-    }
-    clients = {
-        "one": {"token": {"file": "one"}, "services": ["inner"]},
-        "two": {"token": {"file": "two"}, "services": ["old"]},
-    }
-    path = policy_file(services, clients=clients)
+    inner = {"hosts": ["inner.test"], "allow": "read", "private": ["10.0.0.0/8"]}
+    clients = {name: {"token": {"file": name}, "services": [name]} for name in ("one", "two")}
+    path = policy_file({"one": inner, "two": origin.service("api.test")}, clients=clients)
     for name in clients:
         (path.parent / name).write_text(f"made-up-token-of-{name}")
     gate = keep(InProcessGate(path))
-    for host in ("inner.test", "api.test", "new.test"):
-        assert gate.curl("-U", "two:made-up-token-of-two", f"https://{host}/x").status == 403
+    assert gate.curl("-U", "two:made-up-token-of-two", "https://inner.test/x").status == 403
     page = report("--state", gate.state.directory)
-    for host in ("inner.test", "api.test", "new.test"):
-        page.click(".denial summary", host)
-    suggested = page.ask("[...document.querySelectorAll('.denial pre')].map(it => it.textContent)")
-    assert any("new.test" in lines for lines in suggested)
-    document = yaml.safe_load(path.read_text())
-    for lines in suggested:
-        document = merged(document, yaml.safe_load(lines) or {})
-    path.write_text(yaml.safe_dump(document))
-    checked = CliRunner().invoke(main, ["check", "-p", str(path)])
-    assert checked.exit_code == 0, checked.output
-    holders = [name for name, each in document["services"].items() if "api.test" in each["hosts"]]
-    assert holders == ["old"] and load_policy(path).services["old"].expires
+    page.click(".denial summary")
+    assert page.shows(".denial .inside", "-p FILE") and page.shows(".denial pre")
+    page = report("--state", gate.state.directory, "-p", path)
+    lines = page.ask("document.querySelector('.denial pre').textContent")
+    (pasted := path.with_name("pasted.yaml")).write_text(
+        yaml.safe_dump(merged(yaml.safe_load(path.read_text()), yaml.safe_load(lines)))
+    )
+    assert CliRunner().invoke(main, ["check", "-p", str(pasted)]).exit_code == 0
 
 
 @pytest.mark.firefox_too
