@@ -110,7 +110,8 @@ def main(file):
         serving("--state", gate.state.directory) as ui,
         chromium() as browser,
     ):
-        emulate(browser, 1120, 1130)
+        emulate(browser, 1120, 1098)
+        browser.execute_cdp_cmd("Emulation.setScrollbarsHidden", {"hidden": True})
         page = Page(browser).open(ui.url)
         page.shows("#seal", "Log intact")
         page.has("#jobs", 1)

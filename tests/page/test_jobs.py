@@ -52,7 +52,7 @@ def test_a_job_is_listed_and_its_story_is_told_in_order(job_gate, either):
     gate.wait_for("job_end")
     gate.wait_for("response", 5)
     page = either("--state", gate.state.directory)
-    assert page.shows("#jobs tbody tr", f"{idle.id} fixer task=idle repo=app", "revoked 6 1 +1 quiet 1 $0.25")
+    assert page.shows("#jobs tbody tr", f"{idle.id} fixer task=idle repo=app", "revoked 6 1 1 1 $0.25")
     assert page.shows(".story")
     page.tab_to("#jobs .pick", job.id)
     page.press(Keys.ENTER)

@@ -69,7 +69,10 @@ async function load(part) {
       asked = question(part);
       regions = JSON.parse(await call(part, PARTS[part]()));
     } while (asked !== question(part));
-    if (asked !== answered.get(part) || !(isInUse() && PAUSABLE.includes(part))) swap(regions);
+    const awaited = asked !== answered.get(part);
+    if (awaited || !(isInUse() && PAUSABLE.includes(part))) swap(regions);
+    // A link leads to its goal before the part has come, and the part may push that out of sight.
+    if (awaited && ["story", "requests-title"].includes(document.activeElement.id)) document.activeElement.scrollIntoView();
     answered.set(part, asked);
     troubles.delete(part);
   } catch (error) {
