@@ -13,7 +13,6 @@ import pytest
 from selenium import webdriver
 from selenium.common import ElementClickInterceptedException, StaleElementReferenceException
 from selenium.webdriver import ActionChains, ChromeService, FirefoxService, Keys
-from selenium.webdriver.common.by import By
 
 from tests.support.gate import EXITGATE, eventually
 
@@ -141,7 +140,8 @@ class Page:
         raise AssertionError(f"Tab never reaches {selector} {text}")
 
     def search(self, text):
-        self.browser.find_element(By.ID, "text").send_keys(Keys.CONTROL, "a", Keys.NULL, Keys.DELETE, text)
+        self.ask("document.querySelector('#text').focus(), document.querySelector('#text').select()")
+        self.press(text)
 
     def ask(self, expression):
         return self.browser.execute_script(f"return {expression}")
