@@ -95,13 +95,13 @@ def test_lines_copied_from_a_report_made_without_the_policy_pass_check_and_reviv
     assert page.shows("#toast", "Copied")
     document = merged(yaml.safe_load(gate.policy_file.read_text()), yaml.safe_load(page.ask("copied")))
     (pasted := gate.directory / "pasted.yaml").write_text(yaml.safe_dump(document))
-    assert CliRunner().invoke(main, ["check", "-p", str(pasted)]).exit_code == 0
+    assert CliRunner().invoke(main, ["check", str(pasted)]).exit_code == 0
     policy = exitgate.load_policy(pasted)
     verdicts = [policy.explain("GET", f"https://{host}/x").verdict for host in ("api.test", "new.test")]
     assert verdicts == ["deny", "allow"]
 
 
-def test_lines_that_could_clash_with_another_clients_service_are_given_only_with_the_policy(
+def test_lines_that_could_clash_with_another_clients_service_are_not_given(
     keep, policy_file, origin, report
 ):
     inner = {"hosts": ["inner.test"], "allow": "read", "private": ["10.0.0.0/8"]}
@@ -110,16 +110,18 @@ def test_lines_that_could_clash_with_another_clients_service_are_given_only_with
     for name in clients:
         (path.parent / name).write_text(f"made-up-token-of-{name}")
     gate = keep(InProcessGate(path))
-    assert gate.curl("-U", "two:made-up-token-of-two", "https://inner.test/x").status == 403
+    for host in ("inner.test", "new.test"):
+        assert gate.curl("-U", "two:made-up-token-of-two", f"https://{host}/x").status == 403
     page = report("--state", gate.state.directory)
-    page.click(".denial summary")
+    page.click(".denial summary", "inner.test")
     assert page.shows(".denial .inside", "-p FILE") and page.shows(".denial pre")
     page = report("--state", gate.state.directory, "-p", path)
-    lines = page.ask("document.querySelector('.denial pre').textContent")
+    [lines] = page.ask("[...document.querySelectorAll('.denial pre')].map(it => it.textContent)")
+    assert "new.test" in lines
     (pasted := path.with_name("pasted.yaml")).write_text(
         yaml.safe_dump(merged(yaml.safe_load(path.read_text()), yaml.safe_load(lines)))
     )
-    assert CliRunner().invoke(main, ["check", "-p", str(pasted)]).exit_code == 0
+    assert CliRunner().invoke(main, ["check", str(pasted)]).exit_code == 0
 
 
 @pytest.mark.firefox_too
