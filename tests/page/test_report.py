@@ -101,9 +101,7 @@ def test_lines_copied_from_a_report_made_without_the_policy_pass_check_and_reviv
     assert verdicts == ["deny", "allow"]
 
 
-def test_lines_that_could_clash_with_another_clients_service_are_not_given(
-    keep, policy_file, origin, report
-):
+def test_lines_that_could_clash_with_another_clients_service_are_not_given(keep, policy_file, origin, report):
     inner = {"hosts": ["inner.test"], "allow": "read", "private": ["10.0.0.0/8"]}
     clients = {name: {"token": {"file": name}, "services": [name]} for name in ("one", "two")}
     path = policy_file({"one": inner, "two": origin.service("api.test")}, clients=clients)
