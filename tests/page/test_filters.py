@@ -28,6 +28,7 @@ def test_a_secret_and_a_destination_with_a_port_lead_to_their_requests(opened):
     assert opened.shows(".request", "/odd-port", "/early") and opened.in_sight("#requests-title")
     opened.click("#secrets td + td .pick", "api.test:8443")
     assert opened.shows(".request", "/odd-port")
+    assert opened.shows(".chip", "host api.test:8443", "secret ONE", "clear all")
     opened.click("#secrets td + td .pick")
     assert opened.shows(".request", "/early")
     opened.click(".denial summary")

@@ -32,6 +32,7 @@ def test_a_report_stands_alone_and_holds_no_secret(gate, report, tmp_path):
     page = report("--state", gate.state.directory)
     assert page.texts("#secrets tbody tr") == ["TOKEN api.test 1"]
     assert page.texts("#seal") == ["Log intact"] and page.texts("#alarm") == []
+    assert page.shows("#integrity .foot", "of 1 chain in 1 file, verified at")
     assert page.ask("performance.getEntriesByType('resource').length") == 0
     html = (tmp_path / "report.html").read_text()
     assert SECRET not in html and "fetch(" not in html

@@ -29,14 +29,17 @@ function drawList(list) {
 function drawControls() {
   if (document.activeElement !== one("#text")) one("#text").value = chosen("text");
   for (const radio of all("input[type=radio]")) radio.checked = radio.value === chosen(radio.name);
-  const names = FILTERS.filter((name) => chosen(name) && !["until", "text", "verdict"].includes(name));
-  const chips = names.map((name) => chip(chipLabel(name), name === "since" ? ["since", "until"] : [name]));
+  const partners = { since: "until", host: "port" };
+  const withoutChip = ["text", "verdict", ...Object.keys(partners).filter(chosen).map((name) => partners[name])];
+  const names = FILTERS.filter((name) => chosen(name) && !withoutChip.includes(name));
+  const chips = names.map((name) => chip(chipLabel(name), [name, partners[name] ?? name]));
   if (chips.length > 1) chips.push(chip("clear all", FILTERS));
   if (one("#chips").textContent !== chips.map((each) => each.textContent).join("")) one("#chips").replaceChildren(...chips);
 }
 
 function chipLabel(name) {
   if (name === "since") return `from ${moment(chosen("since"))} to ${moment(chosen("until"))}`;
+  if (name === "host" && chosen("port")) return visible(`host ${chosen("host")}:${chosen("port")}`);
   if (name === "quiet") return chosen(name) === "true" ? "quiet denials" : "not quiet";
   return `${name} ${name === "at" ? moment(chosen(name)) : visible(chosen(name))}`;
 }
