@@ -12,11 +12,12 @@ import yaml
 from exitgate.credentials.refusals import misplaced
 from exitgate.explain.outcome import DryRun
 from exitgate.gate.verdicts import enforce
-from exitgate.policy.advice import logged_why
+from exitgate.policy.advice import needs_policy
 from exitgate.policy.decide import decide, is_tcp
 from exitgate.policy.loader import PolicyError, load_policy
 from exitgate.policy.request import parse_request
 from exitgate.policy.secrets import SecretLocation
+from exitgate.policy.wording import NEEDS_POLICY
 from exitgate.reasons import Refusal
 from exitgate.review.query.suggestions import suggest_rules
 from tests.review.commands import audit, objects, text
@@ -131,7 +132,8 @@ def as_logged(policy, request):
     try:
         return enforce(policy, request, decision, report_only=False)
     except Refusal as refusal:
-        said = {"reason": refusal.reason, "detail": logged_why(request, decision, refusal)}
+        mark = f" {NEEDS_POLICY}" if needs_policy(request, decision, refusal) else ""
+        said = {"reason": refusal.reason, "detail": refusal.why + mark}
     service = decision.service and decision.service.name
     return record_of(
         request, **said, service=service, operations=[], clients=[request.client], overtaken=False
@@ -250,3 +252,12 @@ def test_a_place_is_suggested_only_if_a_policy_can_name_it(header, offered):
 def test_any_other_port_is_offered_what_was_asked_for(asked):
     outcome = DryRun(load_policy(None)).outcome(parse_request(*asked.split()))
     assert decide(paste({"services": {}}, [outcome.fix]), outcome.request).verdict == "allow"
+
+
+def test_a_detail_that_is_cut_still_says_that_the_policy_is_needed(start_gate, origin):
+    shared = origin.service("api.test", allow="GET /ok/**") | {"hosts": ["api.test", "else.test"]}
+    gate = start_gate({"api": shared})
+    # The sentence quotes a reading of the path, in which each of these takes three characters.
+    assert gate.curl("--path-as-is", "https://api.test/ok/..;/" + "!" * 1500).status == 403
+    detail = gate.records()[-1]["detail"]
+    assert len(detail) == 4096 and detail.endswith(NEEDS_POLICY)

@@ -22,6 +22,7 @@ from exitgate.policy import advice
 from exitgate.policy.decide import Decision, PolicyRequest
 from exitgate.policy.hosts import Target
 from exitgate.policy.rules import METHODS
+from exitgate.policy.wording import NEEDS_POLICY
 from exitgate.reasons import AllReserved, Reason, Refusal
 
 if TYPE_CHECKING:
@@ -172,10 +173,9 @@ class Attempt:
         return record
 
     def _detail(self, refusal: Refusal) -> str:
-        why = refusal.why
-        if self.request and self.decision:
-            why = advice.logged_why(self.request, self.decision, refusal)
-        return self.redact(why)[:_PATH_CHARS]
+        marked = self.request and self.decision and advice.needs_policy(self.request, self.decision, refusal)
+        mark = f" {NEEDS_POLICY}" if marked else ""  # Readers go by it, so it is neither redacted nor cut.
+        return self.redact(refusal.why)[: _PATH_CHARS - len(mark)] + mark
 
     def held_record(self, secrets: Iterable[str], until: float) -> HeldRecord:
         request = self.request_record(None)

@@ -24,7 +24,7 @@ from exitgate.policy.operations import METHODS as PROTOCOL_METHODS
 from exitgate.policy.quantities import spell_expiry
 from exitgate.policy.readings import canonical, readings, spell
 from exitgate.policy.rules import METHODS, Rule
-from exitgate.policy.wording import BY_CEILING, NEEDS_POLICY, NO_RULE, NO_SERVICE, quote
+from exitgate.policy.wording import BY_CEILING, NO_RULE, NO_SERVICE, quote
 from exitgate.reasons import Reason, Refusal
 
 _MAX_NAMED = 200
@@ -72,7 +72,8 @@ def _cause(request: PolicyRequest, decision: Decision) -> str:
             "A `model` rule judges this path, and cannot read what a WebSocket carries. Send a POST instead."
         )
     if decision.reason is Reason.REQUEST_NOT_ALLOWED:
-        return f"No rule of {service} allows {_named(request, decision)}.{_reading(request, decision)}"
+        name = quote(decision.service.name)
+        return f"{NO_RULE} {name} allows {_named(request, decision)}.{_reading(request, decision)}"
     rule = _cited(decision)
     verb = {"deny": "denies", "ask": "needs a person's approval for", "allow": "allows"}[decision.verdict]
     owner = "that holds for every client" if decision.details.foreign else f"of {service}"
@@ -97,21 +98,19 @@ def fix(policy: Policy, request: PolicyRequest, decision: Decision, taken: Colle
     return _lines_with(policy, request, _allow_line(request, decision), taken)
 
 
-def logged_why(request: PolicyRequest, decision: Decision, refusal: Refusal) -> str:
-    """The refusal's sentence, and a warning unless its lines are the obvious ones.
+def needs_policy(request: PolicyRequest, decision: Decision, refusal: Refusal) -> bool:
+    """Whether a reader of the log would take the refusal's lines for the obvious ones, and be wrong.
 
     Those are a rule for the deciding service, which has only this host, or a service named after the host.
     """
     # A reader makes no lines for a named client, but cannot tell one named "default" from none.
     if request.client not in (None, "default") or not refusal.why.startswith((NO_SERVICE, NO_RULE)):
-        return refusal.why
+        return False
     if decision.service:
         obvious = f"services:\n  {_text(decision.service.name)}:  # add to this service\n"
     else:
         obvious = f"services:\n  {_text(_stem(request.target))}:\n    hosts:"
-    if refusal.fix.startswith(obvious) and not request.client:
-        return refusal.why
-    return f"{refusal.why} {NEEDS_POLICY}"
+    return bool(request.client) or not refusal.fix.startswith(obvious)
 
 
 def lines_for_rules(
@@ -247,7 +246,7 @@ def _ref_template(word: str, request: PolicyRequest) -> str:
 
 def _unlisted(request: PolicyRequest, listed_as: tuple[HostEntry, ...]) -> str:
     target = request.target
-    none = f"No service {f'for the client {quote(request.client)}' if request.client else 'in the policy'}"
+    none = f"No service for the client {quote(request.client)}" if request.client else NO_SERVICE
     if not listed_as:
         return f"{none} allows the host {target.host}."
     places = dict.fromkeys(f"{entry.scheme} on port {entry.port}" for entry in listed_as)
