@@ -5,7 +5,7 @@ the parser's events, because its own composer bounds neither the depth nor the s
 """
 
 import re
-from collections.abc import KeysView
+from collections.abc import Callable, KeysView
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -84,6 +84,15 @@ class Node:
     def text(self, key: str) -> str | None:
         value = self.value.get(key) if type(self.value) is YamlMapping else None
         return value if type(value) is str else None
+
+    def parsed[T](self, key: str, parse: Callable[[str], T], problems: Problems) -> T | None:
+        """What `parse` makes of the text under a key. Its `ValueError` is a problem that names the key."""
+        text = self.text(key)
+        try:
+            return None if text is None else parse(text)
+        except ValueError as error:
+            problems.add(self[key].position, str(error) if f"`{key}`" in str(error) else f"`{key}`: {error}")
+            return None
 
     def texts(self, key: str) -> list[tuple[str, YamlMark]]:
         """The text in the list under a key, or in a lone string that stands for a list of one."""

@@ -1,7 +1,6 @@
 """A client's `jobs` and `budget`."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Any, cast
@@ -30,7 +29,7 @@ def read_jobs(node: Node, problems: Problems) -> JobSettings:
         return JobSettings()
     return JobSettings(
         _params(node, problems),
-        _parsed(node, "max_ttl", partial(parse_duration, most=MAX_TTL), problems) or DEFAULT_TTL,
+        node.parsed("max_ttl", partial(parse_duration, most=MAX_TTL), problems) or DEFAULT_TTL,
         read_budget(node, JobBudgetModel, problems),
     )
 
@@ -63,17 +62,8 @@ def read_budget(owner: Node, model: Any, problems: Problems) -> Budget | None:
     if not node.keys() - {"per"}:
         problems.add(node.key_position, "this `budget` limits nothing: add `requests`, `upload` or `cost`")
     return Budget(
-        _parsed(node, "requests", int, problems),
-        _parsed(node, "upload", parse_size, problems),
-        cast(Period | None, _parsed(node, "per", str.lower, problems)),
-        _parsed(node, "cost", parse_cost, problems),
+        node.parsed("requests", int, problems),
+        node.parsed("upload", parse_size, problems),
+        cast(Period | None, node.parsed("per", str.lower, problems)),
+        node.parsed("cost", parse_cost, problems),
     )
-
-
-def _parsed[T](node: Node, key: str, parse: Callable[[str], T], problems: Problems) -> T | None:
-    text = node.text(key)
-    try:
-        return None if text is None else parse(text)
-    except ValueError as error:
-        problems.add(node[key].position, f"`{key}`: {error}")
-        return None

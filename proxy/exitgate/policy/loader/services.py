@@ -1,7 +1,7 @@
 """The `services` section. Each piece of text is checked even when another is wrong, to report them all."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from ipaddress import IPv4Network, IPv6Network, ip_interface
 
@@ -87,10 +87,10 @@ def _build(name: str, node: Node, preset: Preset | None, files: PolicyFiles, pro
         literal_slash=literal,
         file=file,
         line=line,
-        rate=_parsed(node, "rate", parse_rate, problems) if "rate" in keys else None,
-        max_upload=_parsed(node, "max_upload", parse_size, problems) if "max_upload" in keys else None,
+        rate=node.parsed("rate", parse_rate, problems) if "rate" in keys else None,
+        max_upload=node.parsed("max_upload", parse_size, problems) if "max_upload" in keys else None,
         scan=_scan(node) if "scan" in keys else None,
-        expires=_parsed(node, "expires", parse_expiry, problems) if "expires" in keys else None,
+        expires=node.parsed("expires", parse_expiry, problems) if "expires" in keys else None,
         inject=read_inject(node["inject"], secrets, problems) if "inject" in keys else (),
         overrides=tuple(_overrides(preset, literal, problems)) if preset else (),
     )
@@ -106,15 +106,6 @@ def _borrows_hosts(node: Node, preset: Preset | None, problems: Problems) -> boo
         return True
     fix = f"{preset.name} names no hosts, so add those of your registry or mirror" if preset else ""
     return missing("hosts", ServiceModel, node, problems, f": {fix or 'add `hosts: [example.com]`'}")
-
-
-def _parsed[T](node: Node, key: str, parse: Callable[[str], T], problems: Problems) -> T | None:
-    try:
-        text = node.text(key)
-        return None if text is None else parse(text)
-    except ValueError as error:
-        problems.add(node[key].position, str(error))
-        return None
 
 
 def _scan(node: Node) -> ScanMode | None:
