@@ -1,4 +1,4 @@
-"""The fields of each record, declared once. docs/audit.md describes them.
+"""The fields of each record, declared once. docs/audit.md lists them.
 
 The JSON Schema, the reader's type checks, the SQL tables and the CSV columns all follow from these classes.
 No field holds a query value, a header value, a body, a secret or a placeholder.
@@ -156,6 +156,7 @@ class RequestRecord(TypedDict):
     method: str | None
     scheme: str | None
     host: str | None
+    """In lower case, and in punycode."""
     port: int | None
     path: str | None
     query_keys: list[str]
@@ -164,15 +165,22 @@ class RequestRecord(TypedDict):
     """False when the verdict is "deny" and report-only let the request through."""
     reason: str | None
     detail: str | None
+    """Why it was denied, in a sentence. Readers go by the phrases in policy/wording.py."""
     service: str | None
+    """The one that decided."""
     secrets: list[str]
+    """The names of those that were put in."""
     policy: str
+    """The hash of the policy that judged it."""
     job: NotRequired[str]
     approval: NotRequired[str]
     """The `id` of the approval record that decided it: its own, or an earlier one's that still held."""
     overrides: NotRequired[list[str]]
+    """The methods that it asked the origin to use instead of its own."""
     operations: NotRequired[list[str]]
+    """What a protocol rule read in it, such as a push to a branch or a call of a tool."""
     truncated: NotRequired[bool]
+    """Its path or its query's keys were cut short for the log."""
     removed: NotRequired[list[str]]
     """The headers that the gate took out, in whole or in part."""
     quiet: NotRequired[bool]
@@ -190,10 +198,13 @@ class ResponseRecord(TypedDict):
     id: str
     status: int | None
     address: str | None
+    """What was dialled, or what `--via` was asked for. None if no origin was reached."""
     bytes_sent: int
     bytes_received: int
     duration_ms: float
+    """From the request's arrival to the end of the exchange."""
     masked: int
+    """How many echoes of a secret were overwritten."""
     error: str | None
     reason: NotRequired[str | None]
     """Set when the gate answered in the origin's place."""

@@ -35,7 +35,7 @@ RESPONSE_FIELDS = _response_fields()
 class LoggedRequest:
     """A request with its response: one object of `audit show --json`. A field that is absent there is None.
 
-    docs/audit.md describes each field.
+    The fields are those of `RequestRecord` and `ResponseRecord`, in records.py.
     """
 
     v: int
