@@ -1,5 +1,6 @@
 """Promise 7. `make stress` measures how soon. More is in gate/test_reload.py and sandbox/test_sources.py."""
 
+import asyncio
 import json
 import os
 import resource
@@ -14,6 +15,7 @@ import pytest
 
 from exitgate import clock
 from exitgate.approvals.client import ApprovalClient
+from exitgate.gate import pipeline
 from exitgate.server import reload, revocation
 from tests.support.gate import SECRET, InProcessGate, Reply, eventually, read_reply, write_policy
 from tests.support.origin import read_head
@@ -204,6 +206,24 @@ def test_what_waited_is_judged_again_even_before_the_change_is_noticed(
     time.sleep(0.05)
     approve(shared)
     assert (waiting.reply().reason, origin.connections) == ("unknown_client", 0)
+
+
+def test_a_grant_that_lapses_during_a_wait_is_refused_before_that_is_noticed(
+    start_gate, origin, curl, monkeypatch
+):
+    gate = start_gate({"api": origin.service("api.test", ask="all")})
+    grant(gate, curl, 600)
+    gate.wait_for("response")
+    resolve = pipeline.Gate._resolve
+
+    async def resolve_slowly(self, attempt, *arguments):
+        await asyncio.sleep(0.03)
+        destination = await resolve(self, attempt, *arguments)
+        attempt.grant.seconds = 0
+        return destination
+
+    monkeypatch.setattr(pipeline.Gate, "_resolve", resolve_slowly)
+    assert (gate.curl(URL).reason, len(origin.seen)) == ("approval_denied", 1)
 
 
 @pytest.mark.parametrize("size", [10, 300_000])

@@ -166,6 +166,27 @@ def test_the_ceiling_holds_a_request_for_approval_and_its_expiry_ends_it(start, 
     assert not origin.seen
 
 
+@pytest.mark.parametrize("owner", ["team", "ceiling", "edited team"])
+def test_a_service_that_expires_during_a_wait_is_refused_before_that_is_noticed(
+    start, origin, monkeypatch, owner
+):
+    lasting, ending = {"api": origin.service("api.test")}, {"api": origin.service("api.test")}
+    ending["api"]["expires"] = "2999-01-01"
+    gate = start(ending if owner == "team" else lasting, ending if owner == "ceiling" else lasting)
+    if owner == "edited team":
+        gate.save(ending)
+    resolve = pipeline.Gate._resolve
+
+    async def resolve_slowly(*arguments):
+        later = SimpleNamespace(time=lambda: 1e11, monotonic=lambda: time.monotonic() + 1)
+        monkeypatch.setattr(pipeline, "time", later)  # The watch for expiries keeps the true time.
+        return await resolve(*arguments)
+
+    monkeypatch.setattr(pipeline.Gate, "_resolve", resolve_slowly)
+    assert "The service 'api' expired" in gate.curl("https://api.test/").text
+    assert origin.connections == 0
+
+
 def test_the_places_of_secrets_that_the_team_lacks_are_guarded(start, origin):
     secrets = {"FORM": {"env": "FORM", "in": ["body:key"]}}
     secrets |= {name: {"env": name} for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
