@@ -7,10 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from exitgate.engine.download import Download
-from exitgate.engine.mitm.codec import StreamBroken
+from exitgate.engine.mitm.codec import Deliver, StreamBroken
 from exitgate.engine.shares import ClientShares
 from exitgate.engine.transport.connection import Connection
 from exitgate.gate.masking import ResponseFilter
+from exitgate.http.messages import END
 from exitgate.limits import PIECE_BYTES, Limits
 
 
@@ -47,9 +48,12 @@ class Rig:
         for connection in (self.origin, self.client):
             connection.connection_made(Transport())
             connection.scheduler = self.share
-        flow, streams = SimpleNamespace(bytes_received=0), (self.origin.streams[0], self.client.streams[0])
-        download = Download(flow, self.share, *streams, response_filter or ResponseFilter(), length)
-        self.task = self.share.create_task(download.run)
+        streams = self.origin.streams[0], self.client.streams[0]
+        self.task = self.download(*streams, response_filter or ResponseFilter(), length)
+
+    def download(self, origin, client, response_filter, length=None):
+        flow = SimpleNamespace(bytes_received=0)
+        return self.share.create_task(Download(flow, self.share, origin, client, response_filter, length).run)
 
     def arrive(self, data):
         self.origin.get_buffer(-1)[: len(data)] = data
@@ -151,6 +155,31 @@ def test_a_piece_that_inflates_is_moved_over_many_turns():
                 sizes.add(len(rig.written))
                 await asyncio.sleep(0)
         assert sizes >= {1, 2, 3, 4}
+
+    asyncio.run(check())
+
+
+def test_many_streams_that_get_data_in_one_read_are_moved_over_many_turns():
+    moved = []
+
+    class Slow(ResponseFilter):
+        def data(self, chunk):
+            time.sleep(0.03)  # Longer than any turn.
+            moved.append(chunk)
+            return (chunk,)
+
+    async def check():
+        rig = await started(Slow())
+        others = [rig.download(rig.origin.open(n), rig.client.open(n), Slow()) for n in range(1, 5)]
+        rig.origin.codec.feed = lambda data: [Deliver(n, data) for n in rig.origin.streams]
+        await asyncio.sleep(0.05)
+        rig.arrive(b"x")
+        assert len(moved) <= 1
+        for stream in rig.origin.streams.values():
+            stream.deliver(END)
+        await asyncio.wait_for(asyncio.gather(rig.task, *others), 20)
+        await settle()
+        assert rig.written == b"xxxxx"
 
     asyncio.run(check())
 

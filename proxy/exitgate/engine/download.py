@@ -72,6 +72,8 @@ class Download:
         # Without `clients`, two addresses can share a connection, and neither may work in the other's turn.
         if self._origin.connection.scheduler is not self._share:
             return False
+        if self._share.turn_is_over:  # One read can bring data for a hundred streams.
+            return False
         connection = self._client.connection
         connection.cork()
         try:
