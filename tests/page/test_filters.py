@@ -18,7 +18,7 @@ LOG = (
 @pytest.fixture
 def opened(either, log_of):
     page = either(*log_of(*LOG))
-    page.has(".request", 5)
+    assert page.has(".request", 5) and page.has("#traffic", 1)
     return page
 
 
