@@ -147,3 +147,11 @@ def test_the_keyboard_alone_reaches_bars_denials_filters_and_rows(opened):
     opened.tab_to(".denial summary")
     opened.press(Keys.SPACE)
     assert opened.shows(".denial pre", 'allow: ["GET /new"]')
+
+
+def test_no_filter_in_the_address_is_unseen(either, log_of):
+    page = either(*log_of(denied(path="/hidden")))
+    page.open(f"{page.browser.current_url.partition('#')[0]}#verdict=<b>x")
+    assert page.shows("#none", "No request matches") and page.shows(".chip", "verdict <b>x")
+    page.click(".chip")
+    assert page.shows(".request", "/hidden")

@@ -110,6 +110,7 @@ def test_a_live_job_is_revoked_after_a_question_that_names_it(job_gate, keep, tm
     page.press(Keys.ENTER)
     assert page.shows("dialog") and len(gate.jobs.manager.jobs()) == 2
     page.click("#jobs .pick", job.id)
+    assert page.shows("#story-actions", f"{job.id} is live until")
     page.click("#story [data-revoke]")
     page.click("#revoke[aria-disabled=false]")
     assert page.shows("#toast", f"Revoked the job {job.id}")

@@ -150,3 +150,14 @@ def test_the_table_leads_past_its_two_thousandth_row(log_of, live):
     assert page.shows("#paused", "older requests")
     page.click("#paused button")
     assert page.shows("#requests [data-tally]", "50 of 2,010")
+
+
+def test_a_page_that_was_hidden_gives_the_age_of_its_rows(log_of, live):
+    page = live(*log_of(request(path="/kept")))
+    assert page.shows(".request", "/kept")
+    page.ask("void Object.defineProperty(document, 'hidden', { value: true })")
+    eventually(lambda: page.ask("!loading.size"))
+    page.ask("void (Date = class extends Date { constructor() { super('2099-01-01T00:00:00Z') } })")
+    page.ask("heartbeat()")
+    page.ui.terminate()
+    assert page.shows("#trouble", "out of date") and "2099" not in page.texts("#trouble")[0]

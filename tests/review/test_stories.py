@@ -113,5 +113,5 @@ def test_filters_hold_for_the_list_and_the_stories(tmp_path):
         assert [row["job"] for row in list_jobs(database, labelled, 10).rows] == ["j"]
         for wanted in (on_host, labelled, replace(ALL, jobs=JobFilter(("j",)))):
             assert story(database, wanted, "j") and not story(database, wanted, "other")
-        pages = [list_jobs(database, ALL, 1, skip) for skip in (1, 2)]
-    assert [(len(page.rows), page.total) for page in pages] == [(1, 2), (0, 2)]
+        cut = list_jobs(database, ALL, 1)
+    assert (len(cut.rows), cut.total) == (1, 2)

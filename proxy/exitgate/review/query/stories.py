@@ -39,7 +39,7 @@ _JOBS = f"""
         outcome, chain, stopped, first, last, cost,
         {", ".join(f"coalesce({name}, 0) AS {name}" for name in _ZERO_IF_NONE)}, count(*) OVER () AS total
     FROM figures {{join}} declared USING (job) LEFT JOIN stops USING (chain)
-    ORDER BY coalesce(started, first) DESC, job LIMIT $most OFFSET $skip"""
+    ORDER BY coalesce(started, first) DESC, job LIMIT $most"""
 
 _HELD = """(
     FROM own JOIN (
@@ -106,14 +106,12 @@ class JobStory:
 
 
 def list_jobs(
-    database: LogDatabase, wanted: RequestFilter, most: int, skip: int = 0, gates: GateStatus | None = None
+    database: LogDatabase, wanted: RequestFilter, most: int, gates: GateStatus | None = None
 ) -> JobListing:
     """The figures count the chosen requests. A filter on requests leaves out the jobs that have none."""
     on_requests = replace(wanted, jobs=JobFilter())
     query = _JOBS.format(of_jobs=wanted.jobs.sql()[0], join="LEFT JOIN" if on_requests else "FULL JOIN")
-    rows = chosen(database, wanted, f"FROM ({query})", most=most, skip=skip)
-    if skip and not rows:
-        return JobListing([], list_jobs(database, wanted, 1).total)
+    rows = chosen(database, wanted, f"FROM ({query})", most=most)
     total = max((row.pop("total") for row in rows), default=0)
     return JobListing([_with_state(row, gates or GateStatus("unknown")) for row in rows], total)
 

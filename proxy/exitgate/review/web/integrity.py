@@ -17,6 +17,12 @@ from exitgate.audit.records import timestamp
 
 _REST_SECONDS = 5
 _STALE_SECONDS = 60
+_UNWATCHED_SECONDS = 15
+"""A page that is in sight asks more often than this."""
+_PUT_BACK = (
+    "It verifies now, but was not intact at {}, and this page may still show what it read then. "
+    "Restart `exitgate audit ui`."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +42,17 @@ class VerifyProcess:
     def check(self, on_line: Callable[[str], object] = len) -> IntegrityStatus:
         """`on_line` is given what the command says of its progress."""
         now, said = timestamp(datetime.now(UTC)), ["It gave no result."]
-        with subprocess.Popen(
-            self._command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        ) as self._process:
+        try:
+            self._process = subprocess.Popen(
+                self._command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+            )
+        except OSError as error:
+            return IntegrityStatus("unchecked", why=f"Cannot run `audit verify`: {error.strerror}.", time=now)
+        with self._process:
             for line in self._process.stdout or ():
                 if not line.startswith("{"):
                     on_line(line.rstrip())
@@ -67,12 +77,18 @@ class IntegrityMonitor:
         self._verifier = verifier
         self._latest = IntegrityStatus("checking")
         self._running = threading.Lock()
-        self._not_before = self._stale_at = 0.0
+        self._not_before = self._stale_at = self._last_asked = 0.0
+        self._broken_at: str | None = None
         self._version: object = None
 
     def latest(self, version: object) -> IntegrityStatus:
         """`version` changes when the files do."""
         now = time.monotonic()
+        # Nothing is verified while nobody looks, so a good result may be days older than the files.
+        unwatched = now - self._last_asked > _UNWATCHED_SECONDS
+        self._last_asked = now
+        if unwatched and version != self._version and self._latest.state in ("intact", "partial"):
+            self._latest, self._stale_at = IntegrityStatus("checking"), now
         due = now >= self._not_before and (version != self._version or now >= self._stale_at)
         if due and self._running.acquire(blocking=False):
             self._version = version
@@ -82,7 +98,12 @@ class IntegrityMonitor:
     def _renew(self) -> None:
         began = time.monotonic()
         try:
-            self._latest = self._verifier.check()
+            status = self._verifier.check()
+            if status.state == "broken":
+                self._broken_at = status.time
+            elif self._broken_at and status.state != "unchecked":
+                status = IntegrityStatus("unchecked", why=_PUT_BACK.format(self._broken_at), time=status.time)
+            self._latest = status
         finally:
             now = time.monotonic()
             self._not_before = now + max(_REST_SECONDS, 4 * (now - began))

@@ -13,7 +13,7 @@ from exitgate.review.query.database import LogDatabase, Row
 from exitgate.review.query.filters import RequestFilter
 from exitgate.review.query.search import search_words
 
-# The table's own controls, beside `text`. page.js does the same for the rows of a report.
+# The table's own controls, beside `text`. report.js does the same for the rows of a report.
 _CONDITIONS = {
     "id": "id = @",
     "verdict": "verdict = @ OR @ = 'would-deny' AND verdict = 'deny' AND NOT enforced",
@@ -169,10 +169,10 @@ def timeline(database: LogDatabase, wanted: RequestFilter, totals: Row) -> Timel
     query = """
         SELECT floor(epoch(time) / $width)::BIGINT AS bar,
             count(*) FILTER (verdict = 'allow') AS allowed, count(*) FILTER (verdict = 'deny') AS denied
-        FROM chosen GROUP BY bar"""
-    counts = {
-        row["bar"]: (row["allowed"], row["denied"]) for row in chosen(database, wanted, query, width=width)
-    }
+        FROM chosen WHERE time BETWEEN $first::TIMESTAMP AND $last::TIMESTAMP GROUP BY bar"""
+    # Another thread may have loaded more since the totals, far outside the span that the width was made for.
+    rows = chosen(database, wanted, query, width=width, first=totals["first"], last=totals["last"])
+    counts = {row["bar"]: (row["allowed"], row["denied"]) for row in rows}
     form = {"second": "%H:%M:%S", "day": "%Y-%m-%d"}.get(unit, "%d %b %H:%M")
     bars = []
     for bar in range(min(*counts, max(counts) + 1 - MIN_BARS), max(counts) + 1):

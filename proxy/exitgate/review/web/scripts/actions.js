@@ -104,7 +104,7 @@ onSteadyClick("[data-answer]", async (button) => {
   const request = one(".asked", article).textContent.slice(0, 200);
   const counted = await act(answer, { id: article.dataset.held, for: span }, `${button.textContent} failed for ${request}. `);
   // If it did not count and the request still waits, the next listing brings its buttons back.
-  end(article, counted ? "answered" : "gone", counted ? done : "Not answered");
+  end(article, counted ? "answered" : "gone", counted ? done : "Not confirmed");
 });
 
 onClick("#sweep", () => sweep(true));

@@ -39,7 +39,7 @@ const shown = new Map();
 const answered = new Map();
 const loading = new Set();
 const troubles = new Map();
-let lastContact = new Date();
+let lastUpdate = new Date();
 let lastView = {};
 
 const isOutdated = (part) => answered.get(part) !== question(part);
@@ -70,7 +70,10 @@ async function load(part) {
       regions = JSON.parse(await call(part, PARTS[part]()));
     } while (asked !== question(part));
     const awaited = asked !== answered.get(part);
-    if (awaited || !(isInUse() && PAUSABLE.includes(part))) swap(regions);
+    if (awaited || !(isInUse() && PAUSABLE.includes(part))) {
+      swap(regions);
+      if (part === "requests") lastUpdate = new Date();
+    }
     // A link leads to its goal before the part has come, and the part may push that out of sight.
     if (awaited && ["story", "requests-title"].includes(document.activeElement.id)) document.activeElement.scrollIntoView();
     answered.set(part, asked);
@@ -89,7 +92,6 @@ const isInUse = () => isSelecting() || one("#log").matches(":active");
 async function heartbeat() {
   try {
     await call("alive", {}, { patience: HEARTBEAT_MS });
-    lastContact = new Date();
     troubles.delete("alive");
   } catch (error) {
     troubles.set("alive", error.message);
@@ -111,7 +113,7 @@ function whyPaused() {
 function drawStatus() {
   const offline = troubles.has("alive");
   const [trouble = ""] = troubles.values();
-  const since = `This page is out of date: it shows what it had at ${moment(lastContact.toISOString())} UTC.`;
+  const since = `This page is out of date: it shows what it had at ${moment(lastUpdate.toISOString())} UTC.`;
   notice("trouble", offline ? `${troubles.get("alive")} ${since}` : trouble);
   notice("paused", whyPaused());
   for (const fieldset of all("fieldset")) fieldset.disabled = offline;

@@ -30,7 +30,8 @@ function drawControls() {
   if (document.activeElement !== one("#text")) one("#text").value = chosen("text");
   for (const radio of all("input[type=radio]")) radio.checked = radio.value === chosen(radio.name);
   const partners = { since: "until", host: "port" };
-  const withoutChip = ["text", "verdict", ...Object.keys(partners).filter(chosen).map((name) => partners[name])];
+  const withoutChip = ["text", ...Object.keys(partners).filter(chosen).map((name) => partners[name])];
+  if (one("#verdict :checked")) withoutChip.push("verdict");
   const names = FILTERS.filter((name) => chosen(name) && !withoutChip.includes(name));
   const chips = names.map((name) => chip(chipLabel(name), [name, partners[name] ?? name]));
   if (chips.length > 1) chips.push(chip("clear all", FILTERS));
