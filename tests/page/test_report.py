@@ -22,7 +22,10 @@ def edited(gate):
     gate.curl("https://paste.test/new")
     gate.curl("https://paste.test/again")
     line = gate.records()[0]["seq"]
-    gate.log.write_text(gate.log.read_text().replace("/new", "/old"))
+    # In place, so that a seal that the gate adds meanwhile is not lost as well.
+    with gate.log.open("r+b") as file:
+        file.seek(file.read().index(b"/new"))
+        file.write(b"/old")
     return ("--state", gate.state.directory), f"audit.jsonl:{line}"
 
 

@@ -8,9 +8,9 @@ import pytest
 
 from exitgate.review.query.filters import RequestFilter
 from exitgate.review.query.summary import summarise
-from exitgate.review.web import integrity
+from exitgate.review.web import integrity, page
 from exitgate.review.web.integrity import IntegrityMonitor, IntegrityStatus, VerifyProcess
-from exitgate.review.web.queries import MAX_BARS, timeline
+from exitgate.review.web.queries import MAX_BARS, RequestListing, timeline
 from tests.review.databases import append, loaded
 from tests.review.records import request
 from tests.support.gate import eventually
@@ -73,3 +73,9 @@ def test_the_timeline_agrees_with_its_totals_when_the_log_grows_between_them(tmp
         append(database, request("2", time="2025-03-04T09:00:00.000000Z"))
         bars = timeline(database, RequestFilter(), totals).bars
         assert len(bars) <= MAX_BARS and sum(bar.allowed for bar in bars) == 1
+
+
+@pytest.mark.parametrize(("total", "command"), [(100_000, "report --rows 100000"), (100_001, "show")])
+def test_the_way_to_every_request_is_a_command_that_works(total, command):
+    html = page.render("requests", listing=RequestListing([], total), quiet=0, live=False)
+    assert f"<code>exitgate audit {command}</code>" in html

@@ -32,7 +32,7 @@ from exitgate.terminal import escape_terminal
 @shared.filters
 @click.option(
     "--rows",
-    type=click.IntRange(1, 100_000),
+    type=click.IntRange(1, page.MOST_REPORT_ROWS),
     default=1000,
     show_default=True,
     metavar="N",

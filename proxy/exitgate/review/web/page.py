@@ -39,6 +39,7 @@ PAGE_ROWS = 50
 """How many rows a card, a story and the table show at first."""
 MOST_ROWS = 2000
 """The most that the live page has of one list at a time."""
+MOST_REPORT_ROWS = 100_000
 _HOST_SHOWN = 36
 _SCRIPTS = {False: ("address", "page", "report"), True: ("address", "page", "live", "actions")}
 
@@ -176,7 +177,11 @@ def _environment() -> Environment:
         phrases=phrases, wording=wording, count=count, forwarded=forwarded, version=__version__
     )
     environment.globals.update(
-        card_rows=CARD_ROWS, story_rows=STORY_ROWS, page_rows=PAGE_ROWS, most_rows=MOST_ROWS
+        card_rows=CARD_ROWS,
+        story_rows=STORY_ROWS,
+        page_rows=PAGE_ROWS,
+        most_rows=MOST_ROWS,
+        most_report_rows=MOST_REPORT_ROWS,
     )
     environment.filters.update(
         n="{:,}".format,
