@@ -1,4 +1,4 @@
-"""An egress policy proxy with secret injection for AI agents. docs/guides/python.md describes the names here."""
+"""An egress policy proxy with secret injection for AI agents. See docs/guides/python.md."""
 
 __version__ = "0.1.0"
 

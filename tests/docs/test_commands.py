@@ -19,7 +19,9 @@ OF_OTHER_TESTS = re.compile(r"--image|--store|run --agent| ID\b|/var/l")
 
 
 def furnish(box, page):
-    text = next(text for each in (page, ROOT / "docs/policy.md") for text in policies(each) if "version" in text)
+    text = next(
+        text for each in (page, ROOT / "docs/policy.md") for text in policies(each) if "version" in text
+    )
     box.env |= {name: f"made-up-{name}-value" for name in re.findall(r"\benv: (\w+)", text)}
     box.env |= {name: f"made-up-{name}-value" for name in re.findall(r"(\w+): \{from_job", text)}
     box.env |= {"PATH": f"{box.root}:{Path(EXITGATE).parent}:{box.env['PATH']}"}

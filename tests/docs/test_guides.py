@@ -60,7 +60,8 @@ def test_a_guide_gives_the_output_that_it_shows(guide, tmp_path):
     shown = "".join(blocks(page, "text")).splitlines()
     assert shown and KEY not in said
     for line in shown:
-        assert re.search(".*".join(re.escape(part.strip()) for part in line.split("…")), said), f"{line}\n{said}"
+        pattern = ".*".join(re.escape(part.strip()) for part in line.split("…"))
+        assert re.search(pattern, said), f"{line}\n{said}"
 
 
 def test_the_python_guides_examples_work(tmp_path):
