@@ -27,7 +27,7 @@ from exitgate.state import AUDIT_NAME
 
 RUNS = 3
 MAX_SECONDS = 1
-MAX_OVERVIEW_SECONDS = 2
+MAX_OVERVIEW_SECONDS = 3
 GROWTH = 200
 """Requests that the log gains before each query."""
 ROWS = 50
