@@ -184,15 +184,17 @@ def test_a_request_is_refused_if_its_job_or_service_ends_while_it_is_charged(
     expiry = {"expires": datetime.now(UTC) + timedelta(days=1)} if ends == "service" else {}
     gate = job_gate(fixer(requests=5), web=origin.service("web.test", allow="all", **expiry))
     job, store = gate.jobs.start(), type(gate.jobs.store)
+    ended = set()
 
     def slowly(self, batch, spend=store.spend):
         time.sleep(0.05)
-        if ends == "job":
-            monkeypatch.setattr(store, "now", lambda _: time.time() + 10**6)
-        else:
-            monkeypatch.setattr("exitgate.policy.model.Service.expired", lambda self, _: bool(self.expires))
+        ended.add(ends)
         return spend(self, batch)
 
+    monkeypatch.setattr(store, "now", lambda _: time.time() + 10**6 * ("job" in ended))
+    monkeypatch.setattr(
+        "exitgate.policy.model.Service.expired", lambda self, _: bool(self.expires) and "service" in ended
+    )
     monkeypatch.setattr(store, "spend", slowly)
     monkeypatch.setattr("exitgate.gate.pipeline.Gate._end_unless_allowed", lambda *_: None)  # No timer helps.
     assert gate.curl(*job.login, "https://web.test/").reason == reason
