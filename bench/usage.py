@@ -1,4 +1,4 @@
-"""What reading usage adds to the gate's CPU for an event. docs/cost.md has the method."""
+"""What reading usage adds to the gate's CPU for an event. docs/performance.md has the method."""
 
 import json
 import socket

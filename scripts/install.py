@@ -22,7 +22,8 @@ VARIABLES = {
     "trusted-host": ("UV_INSECURE_HOST", " "),
     "cert": ("SSL_CERT_FILE", " "),
 }
-HARMLESS = {"disable-pip-version-check", "default-timeout", "timeout", "retries", "progress-bar", "cache-dir"}
+HARMLESS = {"disable-pip-version-check", "default-timeout", "timeout", "retries", "progress-bar"}
+HARMLESS |= {"cache-dir", "no-cache-dir"}
 
 
 def pip_settings(listing: str) -> dict[str, str] | None:
