@@ -1,5 +1,6 @@
 """An answer that was not taken says why."""
 
+import os
 import signal
 
 from exitgate.approvals import client
@@ -25,6 +26,7 @@ def test_a_silent_or_dead_gate_is_not_taken_for_a_request_that_was_answered(
     assert (gates.survey().replied, gates.survey().silent) == (1, 0)
     monkeypatch.setattr(client, "_PATIENCE_SECONDS", 0.05)
     gate.process.send_signal(signal.SIGSTOP)
+    os.waitpid(gate.process.pid, os.WUNTRACED)  # Its threads stop a moment after the signal is sent.
     fails(held, AnswerOutcome.NO_REPLY, "may still be waiting")
     assert (gates.survey().replied, gates.survey().silent) == (0, 1)
     listed = person.types("list")
